@@ -1,0 +1,55 @@
+# A value such as {default: 8, paper: 500} depends on the scale or on the kind of input
+# (picture, text, table). An override replaces all of it: samples=20.
+defaults:
+  - _self_
+  - model: resnet18  # each dataset names its own
+  - dataset: demo
+  - method: dcapm
+  - metric: paper
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+scale: quick  # smoke, quick or paper
+samples: {default: 8, smoke: 2, paper: 500}
+seed: 42
+target: predicted  # or label, or a class's number or name
+reference: paper  # black, zero embeddings or each feature's minimum; or zero, the mean colour
+pool_size: {default: 200, smoke: 8, paper: 1000}  # training inputs for eg, rfa and lpi
+
+data_dir: ${oc.env:DCAPM_DATA,null}
+output_dir: outputs
+device: auto
+precision: fp32  # or mixed
+batch_size: auto
+shards: 1  # split the samples into this many parts,
+shard: 0  # and run this one
+
+method:
+  power: 1.0  # raise any method's map to this power, keeping its sign
+
+hydra:
+  job:
+    name: dcapm
+    chdir: false
+  run:
+    dir: ${output_dir}/logs/${now:%Y-%m-%d_%H-%M-%S-%f}
+  sweep:
+    dir: ${output_dir}/logs/${now:%Y-%m-%d_%H-%M-%S-%f}
+  callbacks:
+    failures:
+      _target_: dcapm.cli.ListFailures
+  help:
+    template: |
+      Explain a classifier's predictions, score the maps, and store one row per sample.
+
+      Examples
+        dcapm                                              DCAPM on the demo photos
+        dcapm dataset=flowers method=dcapm                 fine-tune, explain, score
+        dcapm dataset=folder dataset.path=my_photos        your own pictures
+        dcapm dataset=imagenet method=ig 'metric=[diffid,road]' samples=50
+        dcapm -m dataset=imagenet method=dcapm method.mask_size=4,8,16,32
+
+      Groups (group=choice)
+      $APP_CONFIG_GROUPS
+      Settings (key=value; name a choice before --help to see its options)
+      $CONFIG

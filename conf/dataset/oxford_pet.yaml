@@ -1,0 +1,15 @@
+defaults:
+  - _self_
+  - override /model@_global_.model: vgg16
+
+name: oxford_pet
+training:
+  layers: {default: head, paper: all}
+  examples: {default: null, smoke: 16}
+  validation: {default: null, smoke: 8}
+  epochs: {default: 15, smoke: 2}
+  batch_size: 32
+  lr: {default: 2.0e-4, paper: 3.0e-5}
+  weight_decay: 0.01
+  restarts: 1
+  seed: 42

@@ -1,0 +1,2 @@
+dummy_consistency:
+  tau: 0.1

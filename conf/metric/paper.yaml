@@ -1,0 +1,1 @@
+defaults: [diffid, non_sensitivity, dummy_consistency, entropy]

@@ -1,0 +1,5 @@
+name: mlp
+source: mlp
+takes: [table]
+fine_tune: true
+width: 4

@@ -1,0 +1,195 @@
+"""The records that flow from datasets through methods to metrics."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from dcapm.errors import DcapmError
+from dcapm.features import Features
+from dcapm.hashing import generator
+
+NO_LABEL = -1
+
+
+@dataclass
+class Rows:
+    """A record whose tensors and lists hold one entry per sample. Other fields are shared."""
+
+    def __len__(self) -> int:
+        return len(next(iter(vars(self).values())))
+
+    def __getitem__(self, index: slice | Tensor | list[int]) -> Self:
+        if isinstance(index, Tensor) and index.dtype == torch.bool:
+            index = index.nonzero()[:, 0]
+        numbers = index.tolist() if isinstance(index, Tensor) else index
+
+        def take(value: Any) -> Any:
+            if isinstance(value, list) and isinstance(numbers, list):
+                return [value[number] for number in numbers]
+            return value[index] if isinstance(value, Tensor | Rows | list) else value
+
+        return self.replace(**{name: take(value) for name, value in vars(self).items()})
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    def split(self, size: int) -> Iterator[Self]:
+        return (self[start : start + size] for start in range(0, len(self), size))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        def joined(values: list[Any]) -> Any:
+            first = values[0]
+            if isinstance(first, Tensor):
+                return torch.cat(values)
+            if isinstance(first, list):
+                return [item for value in values for item in value]
+            return first.join(values) if isinstance(first, Rows) else first
+
+        if len(parts) == 1:
+            return parts[0]
+        names = vars(parts[0])
+        return parts[0].replace(**{n: joined([getattr(p, n) for p in parts]) for n in names})
+
+
+@dataclass(frozen=True)
+class Normalisation:
+    """How pictures in [0, 1] became the model's inputs: (picture - mean) / std."""
+
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+
+    def __post_init__(self) -> None:
+        finite = all(map(math.isfinite, (*self.mean, *self.std)))
+        if not finite or min(self.std, default=0) <= 0:
+            raise DcapmError(f"A normalisation needs a finite mean and a positive std, not {self}.")
+
+    def scale(self, like: Tensor) -> Tensor:
+        return like.new_tensor(self.std)[:, None, None]
+
+    def apply(self, pictures: Tensor) -> Tensor:
+        return (pictures - pictures.new_tensor(self.mean)[:, None, None]) / self.scale(pictures)
+
+    def undo(self, inputs: Tensor) -> Tensor:
+        return inputs * self.scale(inputs) + inputs.new_tensor(self.mean)[:, None, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """What all samples of a job share."""
+
+    seed: int
+    normalisation: Normalisation = Normalisation()  # noqa: RUF009 (it is frozen)
+    pool: Tensor | None = None  # training inputs, for the methods that draw references from them
+    trace: bool = False  # whether to keep the paths
+    progress: Callable[[float], object] = lambda explanations: None
+
+
+@dataclass
+class Batch(Rows):
+    """Inputs to explain, on the network's device."""
+
+    inputs: Tensor
+    reference: Tensor  # like `inputs`
+    target: Tensor
+    label: Tensor  # or NO_LABEL
+    present: Tensor  # (N, F): false for padding
+    removable: Tensor  # (N, F): false for padding and special tokens
+    seeds: list[int]  # from each sample's content, so that its batch does not matter
+    index: list[int]  # each sample's number for the caller: streams return samples out of order
+    features: Features
+    setting: Setting
+
+    @property
+    def attention_mask(self) -> Tensor | None:
+        return self.present if self.features.kind == "text" else None
+
+    def stream(self, row: int, *purpose: str | int) -> torch.Generator:
+        """One sample's random stream for one purpose."""
+        return generator(self.seeds[row], *purpose)
+
+    def noise(self, row: int, *purpose: str | int) -> Tensor:
+        """Standard normal noise like one input. Padding gets none and does not change the draw."""
+        shape, stream = self.features.shape, self.stream(row, *purpose)
+        if self.attention_mask is None:
+            return torch.randn(shape, generator=stream).to(self.inputs)
+        noise, tokens = self.inputs.new_zeros(shape), self.present[row]
+        noise[tokens] = torch.randn(int(tokens.sum()), shape[1], generator=stream).to(noise)
+        return noise
+
+    def ranks(self, scores: Tensor) -> Tensor:
+        """Rank removable features from 0, lowest score first, with seeded ties. Others get -1."""
+        ranks = torch.full_like(scores, -1, dtype=torch.long)
+        for row in range(len(self)):
+            features = self.removable[row].nonzero()[:, 0]
+            shuffle = torch.randperm(len(features), generator=self.stream(row, "ties"))
+            features = features[shuffle.to(features.device)]
+            order = features[scores[row, features].argsort(stable=True)]
+            ranks[row, order] = torch.arange(len(order), device=order.device)
+        return ranks
+
+    def without(self, removed: Tensor) -> "Batch":
+        """The batch with the `removed` features (N, F) at their reference values."""
+        inputs = torch.where(self.features.spread(removed), self.reference, self.inputs)
+        return self.replace(inputs=inputs)
+
+
+@dataclass
+class Maps(Rows):
+    """What a method found for each sample. Build it with `maps`."""
+
+    attribution: Tensor
+    steps: Tensor
+    stop_reason: list[str]
+    score_start: Tensor
+    score_end: Tensor  # NaN where the method has no end point
+    note: list[str]
+    trace: list[dict[str, Tensor] | None]
+
+    @property
+    def failed(self) -> Tensor:
+        finite = self.attribution.flatten(1).isfinite().all(1)
+        return ~(finite & self.score_start.isfinite())
+
+    @property
+    def status(self) -> list[str]:
+        empty = (self.attribution.flatten(1) == 0).all(1)
+        states = zip(self.failed.tolist(), empty.tolist(), strict=True)
+        return ["failed" if failed else "empty" if empty else "ok" for failed, empty in states]
+
+
+def maps(attribution: Tensor, score_start: Tensor, steps: int | Tensor = 1, **known: Any) -> Maps:
+    """`Maps`, with defaults for the fields that a method has nothing to say about."""
+    count = len(attribution)
+    fields: dict[str, Any] = {
+        "steps": torch.as_tensor(steps, device=attribution.device).expand(count),
+        "stop_reason": ["complete"] * count,
+        "score_end": torch.full_like(score_start, math.nan),
+        "note": [""] * count,
+        "trace": [None] * count,
+    }
+    return Maps(attribution=attribution, score_start=score_start, **(fields | known))
+
+
+Explained = Iterator[tuple[Batch, Maps]]
+
+
+def regroup(stream: Iterable[tuple[Batch, Maps]], size: Callable[[], int]) -> Explained:
+    """Join a stream's parts into groups of at least `size()` samples; the last may be smaller."""
+    batches: list[Batch] = []
+    found: list[Maps] = []
+    count = 0
+    for batch, part in stream:
+        batches.append(batch)
+        found.append(part)
+        count += len(batch)
+        if count >= size():
+            yield Batch.join(batches), Maps.join(found)
+            batches, found, count = [], [], 0
+    if batches:
+        yield Batch.join(batches), Maps.join(found)

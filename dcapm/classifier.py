@@ -1,0 +1,227 @@
+"""The only code that calls a network to explain it: layout, precision, chunking and checks."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from dcapm.accelerate import accelerated
+from dcapm.batch import Batch
+from dcapm.embeddings import OnEmbeddings, reads_text
+from dcapm.errors import DcapmError
+from dcapm.hashing import generator
+
+Precision = Literal["fp32", "mixed"]
+
+# Input values per pass: 8 photos keep two cores busy, and VGG16 within 1 GB of activations.
+CPU_VALUES = 8 * 3 * 224 * 224
+GPU_VALUES = 8 * CPU_VALUES
+MOST_ROWS = 2048
+# Below this many weights a pass costs Python's overhead, which a faster copy would not lower.
+WORTH_A_COPY = 1_000_000
+
+
+class Classifier:
+    """A frozen network in eval mode (see `layers.frozen`), as logits and input gradients.
+
+    With `accelerate`, passes run on a rewritten copy, so a classifier must not outlive a change of
+    the weights. `network` is always the plain one.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        precision: Precision = "fp32",
+        batch_size: int | Literal["auto"] = "auto",
+        accelerate: bool = True,
+    ) -> None:
+        self.network = OnEmbeddings(network) if reads_text(network) else network
+        self.precision, self.batch_size = precision, batch_size
+        self.cache: dict[Any, Any] = {}  # for what a method works out once per network
+        weights = [weight for weight in network.parameters() if weight.is_floating_point()]
+        self.device = weights[0].device if weights else None
+        self.dtype = weights[0].dtype if weights else None
+        if precision == "mixed":
+            require_bfloat16(self.device or torch.device("cpu"))
+        # Whether logits are too coarse to tell a small fall from a small rise.
+        self.coarse = precision == "mixed" or self.dtype in (torch.float16, torch.bfloat16)
+        large = sum(weight.numel() for weight in weights) >= WORTH_A_COPY
+        self._accelerate = accelerate and large and self.dtype == torch.float32
+        self._fast: nn.Module | None = None
+        self._checked = False
+        self.passes = 0  # inputs that have gone through the network
+        norms = (m for m in network.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm))
+        if any(norm.running_mean is None for norm in norms):
+            self.batch_size = 1  # batch statistics would let samples change each other's maps
+
+    def rows_per_pass(self, shape: tuple[int, ...]) -> int:
+        """How many inputs of this shape go through the network at once."""
+        if self.batch_size != "auto":
+            return self.batch_size
+        values = GPU_VALUES if self.device and self.device.type == "cuda" else CPU_VALUES
+        return min(max(values // math.prod(shape), 1), MOST_ROWS)
+
+    def pairs(self, batch: Batch, variants: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """Every (sample, variant) pair, a pass at a time, so memory ignores their number."""
+        total, size = len(batch) * variants, self.rows_per_pass(batch.features.shape)
+        for start in range(0, total, size):
+            flat = torch.arange(start, min(start + size, total), device=batch.inputs.device)
+            yield flat // variants, flat % variants
+
+    def logits(self, points: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+        def work(rows: slice) -> tuple[Tensor]:
+            mask = None if attention_mask is None else attention_mask[rows]
+            with torch.no_grad():
+                return (self._forward(points[rows], mask),)
+
+        return self._chunked(work, points)[0]
+
+    def score(self, batch: Batch, points: Tensor | None = None) -> Tensor:
+        """The target's logit at `points`, by default the inputs."""
+        logits = self.logits(batch.inputs if points is None else points, batch.attention_mask)
+        return pick(logits, batch.target)
+
+    def gradient(
+        self, batch: Batch, points: Tensor, rows: Tensor | slice = slice(None)
+    ) -> tuple[Tensor, Tensor]:
+        """The target's logit at `points` and its gradient. Point i belongs to sample `rows[i]`."""
+        target = batch.target[rows]
+        mask = None if batch.attention_mask is None else batch.attention_mask[rows]
+
+        def work(chunk: slice, leaf: Tensor, logits: Tensor) -> tuple[Tensor, ...]:
+            score = pick(logits, target[chunk])
+            return score, input_gradient(score, leaf)
+
+        score, gradient = self.differentiate(points, mask, work)
+        return score, gradient
+
+    def differentiate(
+        self,
+        points: Tensor,
+        attention_mask: Tensor | None,
+        work: Callable[[slice, Tensor, Tensor], tuple[Tensor, ...]],
+        watch: Callable[[], Any] | None = None,
+    ) -> tuple[Tensor, ...]:
+        """Join `work(rows, inputs, logits)` over chunks, with the graph between the two recorded.
+
+        `watch` makes a context to hold around each forward pass, which then uses the plain network.
+        """
+
+        def run(rows: slice) -> tuple[Tensor, ...]:
+            mask = None if attention_mask is None else attention_mask[rows]
+            with torch.enable_grad():
+                leaf = points[rows].detach().requires_grad_()
+                logits = self._forward(leaf, mask, watch)
+                if not logits.requires_grad:
+                    raise DcapmError(NO_GRADIENT)
+                return tuple(part.detach() for part in work(rows, leaf, logits))
+
+        return self._chunked(run, points)
+
+    def _chunked(
+        self, work: Callable[[slice], tuple[Tensor, ...]], points: Tensor
+    ) -> tuple[Tensor, ...]:
+        parts, done = [], 0
+        while done < len(points):
+            size = min(self.rows_per_pass(points.shape[1:]), len(points) - done)
+            try:
+                parts.append(work(slice(done, done + size)))
+                done += size
+                self.passes += size
+            except torch.OutOfMemoryError:
+                if size == 1:
+                    raise DcapmError(
+                        "The device has too little memory for one input. Free it, or use the CPU."
+                    ) from None
+                self.batch_size = size // 2
+        if len(parts) == 1:
+            return parts[0]
+        return tuple(torch.cat(column) for column in zip(*parts, strict=True))
+
+    def _forward(
+        self, points: Tensor, mask: Tensor | None, watch: Callable[[], Any] | None = None
+    ) -> Tensor:
+        mixed = self.precision == "mixed"
+
+        def probe(network: nn.Module, first: Tensor = points[:1]) -> Tensor:
+            with torch.no_grad():
+                return self._call(network, first, None if mask is None else mask[:1])
+
+        if self._accelerate and not watch:
+            self._accelerate = False
+            # Not the sample itself: whichever comes first may be blank or broken.
+            noise = torch.randn(points[:1].shape, generator=generator("probe")).to(points)
+            self._fast = accelerated(self.network, lambda network: probe(network, noise), mixed)
+        with torch.autocast(points.device.type, torch.bfloat16, enabled=mixed):
+            if watch:
+                with watch():
+                    logits = self._call(self.network, points, mask)
+            else:
+                logits = self._call(self._fast or self.network, points, mask)
+        if not self._checked:
+            # Logits can look like probabilities by chance, but not at a second point too.
+            if _normalised(logits.detach()) and _normalised(probe(self.network, points[:1] + 0.37)):
+                raise DcapmError(
+                    "The model returns probabilities or their logarithms. Remove its last softmax: "
+                    "methods and metrics are defined on logits."
+                )
+            self._checked = True
+        return logits
+
+    def _call(self, network: nn.Module, points: Tensor, mask: Tensor | None) -> Tensor:
+        # Channels-last weights carry their layout on to the activations. The copy also shields
+        # the points from a network that works in place.
+        inputs = points.to(self.dtype or points.dtype, copy=True)
+        output = network(inputs) if mask is None else network(inputs, attention_mask=mask.long())
+        logits = getattr(output, "logits", output)
+        if not isinstance(logits, Tensor):
+            raise DcapmError(f"The model must return a tensor of logits, not a {type(logits)}.")
+        if logits.ndim != 2 or len(logits) != len(points) or logits.shape[1] < 2:
+            raise DcapmError(
+                f"The model must return one logit per class, of shape ({len(points)}, classes), "
+                f"not {tuple(logits.shape)}. For a single logit z, return torch.cat([-z, z], 1) / 2."
+            )
+        return logits.to(points.dtype)
+
+
+NO_GRADIENT = (
+    "The model's output has no gradient with respect to its input. "
+    "Remove any no_grad, detach or NumPy step from its forward pass."
+)
+
+
+def pick(values: Tensor, classes: Tensor) -> Tensor:
+    """Each row's value for its class."""
+    return values.gather(1, classes[:, None])[:, 0]
+
+
+def input_gradient(score: Tensor, leaf: Tensor, retain_graph: bool = False) -> Tensor:
+    """Each sample's gradient of its own score."""
+    (gradient,) = torch.autograd.grad(
+        score.sum(), leaf, retain_graph=retain_graph, allow_unused=True
+    )
+    if gradient is None:
+        raise DcapmError(NO_GRADIENT)
+    return gradient
+
+
+def require_bfloat16(device: torch.device) -> None:
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    if not native:
+        raise DcapmError(
+            f"precision=mixed needs native bfloat16, which this {device.type} lacks: emulated, it "
+            "is far slower than float32. Use precision=fp32."
+        )
+
+
+def _normalised(outputs: Tensor) -> bool:
+    """Whether every row is a probability distribution, or the logarithm of one."""
+    return any(
+        bool((values >= 0).all() and ((values.sum(1) - 1).abs() < 1e-4).all())
+        for values in (outputs, outputs.exp())
+    )

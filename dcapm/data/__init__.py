@@ -1,0 +1,59 @@
+"""Datasets: one module here per `source` in `conf/dataset/`. Nothing is decoded until it is used."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from dcapm.features import Kind
+from dcapm.files import cache_dir
+from dcapm.hashing import digest
+from dcapm.options import checked
+
+Content = bytes | str | list[float]  # a picture file, a text or a table's row
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    id: str
+    read: Callable[[], Content]
+    label: int | None = None  # an index into the dataset's classes
+    group: str | None = None
+    objects: Callable[[], Any] | None = None  # an (H, W) array that is true on annotated objects
+
+
+@dataclass(frozen=True)
+class Dataset:
+    items: Sequence[Item]  # the samples to explain
+    classes: Sequence[str] = ()
+    training: Callable[[], Sequence[Item]] | None = None  # lazy: ImageNet's has 1.28M items
+    shuffled: bool = True  # false keeps the file's order
+    numbered: bool = True  # whether the classes' order is the one that models use
+    place: str = ""  # where a user's own data is: two folders may hold the same file names
+    notes: list[str] = field(default_factory=list)  # shown in every output
+    group_shares: Mapping[str, float] = field(default_factory=dict)  # in the full training set
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Cheap: names and labels, not contents. It tells a subset from the whole."""
+        return digest([(item.id, item.label) for item in self.items], list(self.classes))[:12]
+
+    def first(self, count: int, seed: int) -> Sequence[Item]:
+        return (in_seeded_order(self.items, seed) if self.shuffled else self.items)[:count]
+
+
+def in_seeded_order(items: Sequence[Item], seed: int | str) -> list[Item]:
+    """A shuffle that is the same on every machine and in every library version."""
+    return sorted(items, key=lambda item: digest(seed, item.id))
+
+
+def dataset_loader(
+    conf: Mapping[str, Any], data_dir: str | None
+) -> tuple[Kind, Callable[[], Dataset]]:
+    """Check a dataset's options. Returns its kind and the call that opens it."""
+    module = import_module(f"{__name__}.{conf.get('source', conf['name'])}")
+    options = {key: v for key, v in conf.items() if key not in ("name", "source", "training")}
+    root = Path(data_dir).expanduser() if data_dir else cache_dir() / "data"
+    return module.KIND, partial(module.load, root, **checked(module.load, options, "dataset"))

@@ -1,0 +1,79 @@
+"""Getting a public dataset that is not in `data_dir`. Downloads go to the cache, never there."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from dcapm.data import Item
+from dcapm.errors import DcapmError, cause
+from dcapm.files import cache_dir
+
+
+@contextmanager
+def fetching(expected: str, source: str) -> Iterator[None]:
+    """Turn a failed download into a message that says what is expected where."""
+    try:
+        yield
+    except Exception as error:  # each client library has its own family of errors
+        raise DcapmError(
+            f"Found no {expected}, and could not download it ({cause(error)}). Get it from "
+            f"{source}, or point data_dir= or $DCAPM_DATA at the folder that holds it."
+        ) from error
+
+
+def archive(url: str, checksum: str, expected: str) -> Path:
+    """The folder into which an archive was unpacked, after its checksum was verified."""
+    import pooch
+
+    name = url.rsplit("/", 1)[1]
+    folder = cache_dir() / "data" / f"{name.split('.')[0]}-{checksum[-8:]}"
+    if folder.is_dir():
+        return folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with fetching(expected, url), FileLock(folder.with_suffix(".lock")):
+        if not folder.is_dir():
+            with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as work:
+                file = pooch.retrieve(url, checksum, name, work, progressbar=True)
+                # Tar's "data" filter, like zip's reader, keeps members inside the folder.
+                safe: dict[str, Any] = {} if name.endswith(".zip") else {"filter": "data"}
+                shutil.unpack_archive(file, Path(work, "unpacked"), **safe)
+                Path(work, "unpacked").rename(folder)
+    return folder
+
+
+def parquet_rows(files: list[Path]) -> Any:
+    """Parquet files as one memory-mapped `datasets.Dataset`."""
+    import datasets
+
+    datasets.disable_progress_bars()
+    return datasets.Dataset.from_parquet([str(file) for file in files])
+
+
+def hub_rows(repository: str, pattern: str, expected: str) -> Any:
+    """The rows of a hub dataset's parquet files that match `pattern`. Only those are fetched."""
+    from huggingface_hub import snapshot_download
+
+    with fetching(expected, f"https://huggingface.co/datasets/{repository}"):
+        folder = snapshot_download(repository, repo_type="dataset", allow_patterns=pattern)
+        files = sorted(Path(folder).glob(pattern))
+        if not files:
+            raise FileNotFoundError(f"no file matches {pattern}")
+        return parquet_rows(files)
+
+
+def hub_pictures(rows: Any, split: str, groups: list[str] | None = None) -> list[Item]:
+    """Items from the columns `image` and `label`."""
+    pictures = rows.data.column("image")
+
+    def reader(row: int) -> Callable[[], bytes]:
+        return lambda: pictures[row]["bytes"].as_py()
+
+    return [
+        Item(f"{split}/{row}", reader(row), label, groups[row] if groups else None)
+        for row, label in enumerate(rows.data.column("label").to_pylist())
+    ]

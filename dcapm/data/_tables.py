@@ -1,0 +1,82 @@
+"""Reading a CSV file as spreadsheets save it."""
+
+import csv
+import io
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from charset_normalizer import from_bytes
+
+from dcapm.errors import DcapmError
+
+MOST_BYTES = 2**30
+HEADER_WITHIN = 20  # rows: a title may stand above the header
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+
+
+class Table(NamedTuple):
+    columns: list[str]
+    rows: list[tuple[int, dict[str, str]]]  # with the line on which each starts
+
+
+def column_name(cell: str) -> str:
+    return cell.strip().casefold()
+
+
+def read_table(path: Path, required: list[str], encoding: str | None = None) -> Table:
+    """The rows under the header that has the `required` columns, with their cells stripped."""
+    text = _decode(path, encoding)
+    csv.field_size_limit(MOST_BYTES)
+    wanted = [column_name(name) for name in required]
+    for delimiter in ",;\t|":
+        lines = io.StringIO(text, newline=None)
+        for skipped, line in zip(range(HEADER_WITHIN), lines, strict=False):
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            columns = [column_name(cell) for cell in cells]
+            if set(wanted) <= set(columns):
+                if twice := [name for name in wanted if columns.count(name) > 1]:
+                    raise DcapmError(f"{path} has two columns called {twice[0]!r}.")
+                return Table(columns, _rows(path, lines, delimiter, columns, skipped + 1))
+    start = re.split("[\r\n]", text.strip()[:120])[0]
+    raise DcapmError(
+        f"{path} has no header with {', '.join(map(repr, required))}. It begins: {start}"
+    )
+
+
+def _decode(path: Path, encoding: str | None) -> str:
+    if not path.is_file():
+        raise DcapmError(f"There is no file {path.absolute()}.")
+    if path.stat().st_size > MOST_BYTES:
+        raise DcapmError(f"{path} is larger than 1 GiB. Split it.")
+    match = from_bytes(
+        path.read_bytes(), cp_isolation=[encoding] if encoding else ENCODINGS, threshold=1
+    ).best()
+    if match is None or "\0" in str(match):
+        raise DcapmError(
+            f"{path} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. "
+            "Save it as CSV in UTF-8."
+        )
+    return str(match).lstrip("\ufeff")
+
+
+def _rows(
+    path: Path, lines: io.StringIO, delimiter: str, columns: list[str], skipped: int
+) -> list[tuple[int, dict[str, str]]]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    width = max(place for place, name in enumerate(columns) if name) + 1
+    rows, line = [], skipped + 1
+    try:
+        for cells in reader:
+            cells = [cell.strip() for cell in cells]
+            if any(cells[width:]):
+                raise csv.Error(f"it has more cells than the header's {width}")
+            if any(cells) and [column_name(cell) for cell in cells] != columns:
+                rows.append((line, dict(zip(columns, cells + [""] * len(columns), strict=False))))
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise DcapmError(
+            f"{path}, line {line}: {error}. Put a text that holds {delimiter!r} or a quote in double "
+            "quotes, and double the quotes inside it."
+        ) from None
+    return rows

@@ -1,0 +1,75 @@
+"""Finding picture files, and decoding them as a viewer would show them."""
+
+import io
+import os
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from dcapm.errors import DcapmError, cause
+
+MOST_PIXELS = 150_000_000
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
+# HEIC and camera files cannot be decoded. They are listed so that they fail by name, not vanish.
+SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"),
+    *(".ppm", ".pgm", ".jp2", ".heic", ".heif", ".dng", ".cr2", ".cr3", ".nef", ".arw"),
+}
+CLUTTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "__pycache__"}
+
+
+def find_pictures(folder: Path) -> list[Path]:
+    """Every picture under a folder, by its suffix or its content. Hidden files are left out."""
+    found, seen = [], set()
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        seen.add(os.path.realpath(parent))
+        folders[:] = [
+            name
+            for name in sorted(folders)
+            if not name.startswith(".") and name not in CLUTTER
+            if os.path.realpath(os.path.join(parent, name)) not in seen  # a link may form a loop
+        ]
+        paths = (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+        found += [path for path in paths if path.suffix.lower() in SUFFIXES or _opens(path)]
+    return found
+
+
+def _opens(path: Path) -> bool:
+    try:
+        if path.is_file():
+            Image.open(path, formats=FORMATS).close()
+            return True
+    except Image.DecompressionBombError:
+        return True
+    except (OSError, ValueError):
+        pass
+    return False
+
+
+def decode(data: bytes) -> Image.Image:
+    """A picture file as 8-bit RGB: turned as EXIF says, with any transparency over white."""
+    try:
+        picture: Image.Image = Image.open(io.BytesIO(data), formats=FORMATS)
+        if picture.width * picture.height > MOST_PIXELS:
+            raise Image.DecompressionBombError
+        picture = ImageOps.exif_transpose(picture)
+    except Image.DecompressionBombError:
+        raise DcapmError(f"the picture has more than {MOST_PIXELS:,} pixels") from None
+    except Image.UnidentifiedImageError:
+        raise DcapmError(f"not a picture in a known format ({', '.join(FORMATS)})") from None
+    except (OSError, SyntaxError, ValueError) as error:
+        raise DcapmError(f"the picture is damaged ({cause(error)})") from None
+    if picture.mode[0] in "IF":  # Pillow would clip these at 255
+        values, white = np.asarray(picture), 1 if picture.mode == "F" else 65535
+        if not (values.min() >= 0 and values.max() <= white):
+            raise DcapmError(f"the picture's values are not between 0 and {white}")
+        picture = Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
+    if picture.has_transparency_data:
+        paper = Image.new("RGBA", picture.size, "white")
+        picture = Image.alpha_composite(paper, picture.convert("RGBA"))
+    return picture.convert("RGB")

@@ -1,0 +1,26 @@
+"""Errors that a user can act on. The command line prints them without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class DcapmError(ValueError):
+    """Bad input or a bad setting. The message names the cause and the remedy."""
+
+
+def suggestion(name: object, names: Iterable[str]) -> str:
+    near = get_close_matches(str(name).lower(), list(names), n=1)
+    return f" Did you mean {near[0]!r}?" if near else ""
+
+
+def unknown(what: str, name: object, choices: Iterable[object]) -> DcapmError:
+    """The error for a name that is not among `choices`, with the nearest one suggested."""
+    names = [str(choice) for choice in choices]
+    hint = suggestion(name, names)
+    return DcapmError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(names) or 'none'}.")
+
+
+def cause(error: BaseException) -> str:
+    """One line about another library's exception, to quote in a message of ours."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__

@@ -1,0 +1,130 @@
+"""From a caller's tensors to a checked `Batch`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dcapm.batch import NO_LABEL, Batch, Setting
+from dcapm.classifier import Classifier
+from dcapm.embeddings import OnEmbeddings
+from dcapm.errors import DcapmError
+from dcapm.features import Features, Kind
+from dcapm.hashing import seed_from
+
+Classes = int | Sequence[int] | Tensor | None
+
+
+def kind_of(net: Classifier, inputs: Tensor, attention_mask: Tensor | None) -> Kind:
+    if attention_mask is not None or isinstance(net.network, OnEmbeddings):
+        return "text"
+    return "picture" if inputs.ndim == 4 else "table"
+
+
+def make_batch(
+    net: Classifier,
+    inputs: Tensor,
+    setting: Setting,
+    target: Classes = None,
+    reference: Tensor | float | None = None,
+    labels: Classes = None,
+    attention_mask: Tensor | None = None,
+    special_tokens_mask: Tensor | None = None,
+) -> tuple[Batch, Tensor]:
+    """The batch, and each input's predicted class. A `target` of None is that class."""
+    kind = kind_of(net, inputs, attention_mask)
+    inputs = _floats(net, inputs, kind)
+    features = Features(kind, tuple(inputs.shape[1:]))
+    present = inputs.new_ones((), dtype=torch.bool).expand(len(inputs), features.count)
+    removable = present
+    if kind == "text":
+        present, removable = _tokens(present, attention_mask, special_tokens_mask)
+    channels = {len(setting.normalisation.mean), len(setting.normalisation.std)}
+    if kind == "picture" and not channels <= {1, inputs.shape[1]}:
+        raise DcapmError(f"normalisation needs a mean and a std for {inputs.shape[1]} channels.")
+
+    logits = net.logits(inputs, present if kind == "text" else None)
+    predicted, classes = logits.argmax(1), logits.shape[1]
+    contents = (
+        [x[real] for x, real in zip(inputs, present, strict=True)] if kind == "text" else None
+    )
+    batch = Batch(
+        inputs=inputs,
+        reference=_reference(reference, inputs),
+        target=predicted if target is None else _classes("target", target, predicted, 0, classes),
+        label=_classes("labels", NO_LABEL if labels is None else labels, predicted, -1, classes),
+        present=present,
+        removable=removable,
+        seeds=[seed_from(setting.seed, x.float()) for x in contents or inputs],
+        index=list(range(len(inputs))),
+        features=features,
+        setting=setting,
+    )
+    return batch, predicted
+
+
+def _floats(net: Classifier, inputs: Tensor, kind: Kind) -> Tensor:
+    if inputs.ndim < 2 or not inputs.numel():
+        raise DcapmError(
+            f"inputs must be a batch, one input per row; its shape is {tuple(inputs.shape)}."
+        )
+    inputs = inputs.detach().to(net.device or inputs.device)
+    if kind == "text" and inputs.ndim == 2 and not inputs.is_floating_point():
+        embed: Any = getattr(net.network, "get_input_embeddings", None)
+        if embed is None:
+            raise DcapmError("The model has no get_input_embeddings(): pass embeddings, not ids.")
+        inputs = embed()(inputs)
+        inputs = inputs.to(torch.promote_types(inputs.dtype, torch.float32))
+    if inputs.dtype not in (torch.float32, torch.float64):
+        raise DcapmError(f"inputs must be float32 or float64, not {inputs.dtype}.")
+    if kind == "text" and inputs.ndim != 3:
+        raise DcapmError("Texts must be token ids (N, T) or embeddings (N, T, D).")
+    # A tensor made under inference_mode cannot enter a graph.
+    return inputs.clone() if inputs.is_inference() else inputs
+
+
+def _tokens(
+    ones: Tensor, attention: Tensor | None, special: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Which tokens are real, and which of those a metric may remove."""
+    for name, mask in (("attention_mask", attention), ("special_tokens_mask", special)):
+        if mask is not None and mask.shape != ones.shape:
+            raise DcapmError(
+                f"{name} must have shape {tuple(ones.shape)}, not {tuple(mask.shape)}."
+            )
+    present = ones if attention is None else attention.to(ones.device) != 0
+    if not present.any(1).all():
+        raise DcapmError("attention_mask leaves a text with no token.")
+    if special is None:  # the first and last tokens, as in BERT and RoBERTa
+        position = present.cumsum(1)
+        special = (position == 1) | (position == position[:, -1:])
+    return present, present & (special.to(ones.device) == 0)
+
+
+def _reference(reference: Tensor | float | None, inputs: Tensor) -> Tensor:
+    values = torch.as_tensor(0 if reference is None else reference, dtype=inputs.dtype)
+    if not values.isfinite().all():
+        raise DcapmError("reference holds NaN or infinite values.")
+    try:
+        return values.detach().to(inputs.device).expand_as(inputs)
+    except RuntimeError:
+        raise DcapmError(
+            f"A reference of shape {tuple(values.shape)} does not broadcast to inputs of shape "
+            f"{tuple(inputs.shape)}."
+        ) from None
+
+
+def _classes(name: str, given: Any, like: Tensor, lowest: int, classes: int) -> Tensor:
+    try:
+        values = torch.as_tensor(given, device=like.device)
+    except (TypeError, ValueError, RuntimeError):
+        values = None
+    if values is None or values.is_floating_point() or values.shape not in ((), like.shape):
+        raise DcapmError(f"{name} must be one class number, or {len(like)}: one for each input.")
+    wrong = values[(values < lowest) | (values >= classes)]
+    if len(wrong):
+        raise DcapmError(
+            f"{name} holds {int(wrong[0])}, but the model's classes are 0 to {classes - 1}."
+        )
+    return values.long().expand_as(like).clone()

@@ -1,0 +1,55 @@
+"""Looking inside a network, and leaving it as it was."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+
+@contextmanager
+def frozen(network: nn.Module) -> Iterator[None]:
+    """Eval mode and no weight gradients, whatever grad mode the caller is in."""
+    modes = [(layer, layer.training) for layer in network.modules()]
+    trainable = [weight for weight in network.parameters() if weight.requires_grad]
+    try:
+        network.eval()
+        for weight in trainable:
+            weight.requires_grad_(False)
+        with torch.inference_mode(False), torch.no_grad():
+            yield
+    finally:
+        for layer, training in modes:
+            layer.training = training
+        for weight in trainable:
+            weight.requires_grad_(True)
+
+
+@contextmanager
+def watching(
+    layers: Iterable[nn.Module],
+    before: Callable[..., Any] | None = None,
+    after: Callable[..., Any] | None = None,
+) -> Iterator[None]:
+    """Hook `layers` for the length of a block. No other code attaches hooks."""
+    with ExitStack() as stack:
+        for layer in layers:
+            if before:
+                stack.enter_context(layer.register_forward_pre_hook(before))
+            if after:
+                stack.enter_context(layer.register_forward_hook(after))
+        yield
+
+
+def last_transformer_block(network: nn.Module) -> nn.Module | None:
+    """The last member of a stack that holds both attention and a layer norm, if there is one."""
+
+    def is_block(block: nn.Module) -> bool:
+        parts = list(block.modules())
+        attends = any("Attention" in type(part).__name__ for part in parts)
+        return attends and any(isinstance(part, nn.LayerNorm) for part in parts)
+
+    stacks = [s for s in network.modules() if isinstance(s, nn.Sequential | nn.ModuleList)]
+    blocks = (block for stack in reversed(stacks) for block in reversed(list(stack)))
+    return next(filter(is_block, blocks), None)

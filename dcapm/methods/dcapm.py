@@ -1,0 +1,174 @@
+"""DCAPM as published (Appendix F). docs/dcapm.md numbers the steps and gives our reading."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import torch
+from torch import Tensor
+
+from dcapm.batch import Batch, Explained, Maps, Rows, maps
+from dcapm.classifier import Classifier
+from dcapm.features import Mask, lower_quantile, per_sample
+from dcapm.options import Count, NonNegative, Positive, Range, Share
+
+REVISION = 1
+STOPS = ("not_finite", "negative", "converged", "not_falling", "max_steps")
+LOWEST_RATE, HALF_CYCLE = 1e-4, 10
+
+
+@dataclass
+class Paths(Rows):
+    """The paths in flight. Each has its own step count, so one can start as another ends."""
+
+    batch: Batch
+    span: Tensor  # x - r
+    real: Tensor  # like the cells: false for padding
+    cells: Tensor  # m
+    step: Tensor  # t
+    total: Tensor  # A
+    start: Tensor  # f(x)
+    done: Tensor  # a guess at the share of the path that lies behind, for the progress bar
+    trace: list[list[tuple[Tensor, Tensor]]]
+    # Of the previous step:
+    passed: Tensor
+    moved: Tensor
+    score: Tensor
+    fade: Tensor  # M
+    slope: Tensor  # g * (x - r)
+
+
+def stream(
+    net: Classifier,
+    batches: Iterable[Batch],
+    *,
+    mask_size: Annotated[int, Range(1, 1024)],
+    share_tokens: bool,
+    lr: Positive,
+    l1: NonNegative,
+    tau: Share,
+    eps: NonNegative,
+    max_steps: Count,
+    schedule: Literal["constant", "cyclic"],
+    weighting: Literal["listing", "algorithm", "equation", "path"],
+    nullify_interactions: bool,
+) -> Explained:
+    """Walk many paths at once. A finished sample leaves, and the next one takes its place."""
+    waiting = (sample for batch in batches for sample in batch.split(1))
+    if (first := next(waiting, None)) is None:
+        return
+    features = first.features
+    mask = features.mask(first.inputs, mask_size, share_tokens)
+    p = _begin(first, mask)
+
+    while True:
+        room = range(net.rows_per_pass(features.shape) - len(p))
+        if joining := [sample for _, sample in zip(room, waiting, strict=False)]:
+            p = Paths.join([p, _begin(Batch.join(joining), mask)])
+        if not len(p):
+            return
+
+        # 1. The point on the path, its score and its gradient.
+        fade = mask.up(p.cells)
+        score, gradient = net.gradient(p.batch, torch.addcmul(p.batch.reference, fade, p.span))
+        slope = gradient * p.span
+        p.start = torch.where(p.step == 0, score, p.start)
+
+        # 2. Stop? Coarse logits cannot resolve the fall, so there it comes from the gradients.
+        faded = p.fade - fade
+        fall = ((slope + p.slope) * faded).flatten(1).sum(1) / 2 if net.coarse else p.score - score
+        stops = torch.stack(
+            [
+                ~(score + slope.flatten(1).sum(1)).isfinite(),
+                score < 0,
+                ~p.moved,
+                (p.step > 0) & (fall < eps),
+                p.step == max_steps - 1,
+            ]
+        )
+        stopped = stops.any(0)
+
+        # 3. The loss's gradient with respect to the mask (D) and to its cells (d).
+        by_mask = (mask.pool(slope) - l1 * fade.sign()) * features.spread(p.batch.present)
+        by_cell = mask.down(by_mask)
+
+        # 4. Credit the stretch from the previous point, which at t = 0 has no length.
+        rate = per_sample(_rate(p.step.to(score.dtype), lr, schedule), fade)
+        stretch = faded * per_sample(~stopped, fade)
+        if weighting == "path":
+            p.total.addcmul_(slope + p.slope, stretch, value=0.5)
+        elif weighting == "listing":
+            p.total.addcmul_(slope, rate * by_mask * stretch)
+        else:
+            weight = mask.up(by_cell if weighting == "algorithm" else by_cell.sign())
+            p.total.addcmul_(slope, rate * weight * stretch)
+
+        # 5. Lower the cells whose gradient is above the quantile of the magnitudes.
+        quantile = lower_quantile(by_cell.abs().flatten(1), tau, p.real.flatten(1))
+        passing = by_cell > per_sample(quantile, by_cell)
+        falling = passing & p.passed if nullify_interactions else passing
+        cells = (p.cells - rate * falling).clamp(0, 1)
+
+        _report(p, score, stopped, max_steps)
+        p.moved = (cells != p.cells).flatten(1).any(1)
+        p.cells, p.passed, p.score, p.fade, p.slope = cells, passing, score, fade, slope
+        p.step = p.step + ~stopped
+        if stopped.any():
+            ended, p = p[stopped], p[~stopped]
+            yield ended.batch, _finish(ended, stops[:, stopped], averaged=weighting != "path")
+
+
+def _rate(step: Tensor, lr: float, schedule: str) -> Tensor:
+    if schedule == "constant":
+        return torch.full_like(step, lr)
+    height = 1 - (step % (2 * HALF_CYCLE) - HALF_CYCLE).abs() / HALF_CYCLE
+    return LOWEST_RATE + (lr - LOWEST_RATE) * height
+
+
+def _begin(batch: Batch, mask: Mask) -> Paths:
+    cells = batch.inputs.new_ones(len(batch), *mask.shape)
+    zero = batch.inputs.new_zeros(len(batch))
+    real = torch.ones_like(cells, dtype=torch.bool)
+    if batch.attention_mask is not None:
+        real &= mask.down(batch.features.spread(batch.present).to(cells)) > 0
+    return Paths(
+        batch=batch,
+        span=batch.inputs - batch.reference,
+        real=real,
+        cells=cells,
+        step=zero.long(),
+        total=torch.zeros_like(batch.inputs),
+        start=zero,
+        done=zero,
+        trace=[[] for _ in range(len(batch))],
+        passed=real,
+        moved=zero == 0,
+        score=zero,
+        fade=mask.up(cells),
+        slope=torch.zeros_like(batch.inputs),
+    )
+
+
+def _report(p: Paths, score: Tensor, stopped: Tensor, max_steps: int) -> None:
+    """Tell the progress bar, and the trace if one is kept, about this step."""
+    guess = torch.maximum(1 - score / p.start, p.step / max_steps).nan_to_num().clamp(0, 1)
+    done = torch.where(stopped, 1, torch.maximum(guess, p.done))
+    p.batch.setting.progress(float((done - p.done).sum()))
+    p.done = done
+    if p.batch.setting.trace:
+        for trace, cells, value in zip(p.trace, p.cells.cpu(), score.cpu(), strict=True):
+            trace.append((cells, value))
+
+
+def _finish(p: Paths, stops: Tensor, averaged: bool) -> Maps:
+    total = p.total / per_sample(p.step + 1, p.total) if averaged else p.total
+    traces = [zip(*trace, strict=True) for trace in p.trace]
+    return maps(
+        total.masked_fill(per_sample(stops[0], total), math.nan),
+        p.start,
+        p.step,
+        stop_reason=[STOPS[reason] for reason in stops.byte().argmax(0).tolist()],
+        score_end=p.score,
+        trace=[dict(zip(("mask", "score"), map(torch.stack, t))) or None for t in traces],  # noqa: B905
+    )

@@ -1,0 +1,58 @@
+"""DiffID: the output with the least relevant features removed, less that with the most relevant."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from dcapm.batch import NO_LABEL
+from dcapm.errors import DcapmError
+from dcapm.features import Kind, blur, per_sample, whole
+from dcapm.metrics import Case, Column, column
+from dcapm.metrics._removal import both_orders, respond
+from dcapm.options import Fraction
+
+REVISION = 1
+HIGHER_IS_BETTER = True
+
+
+def check(kind: Kind, options: Mapping[str, Any]) -> None:
+    if options["fill"] == "blur" and kind != "picture":
+        raise DcapmError(f"A {kind} cannot be blurred: use diffid's fill=mean or fill=reference.")
+
+
+def score(
+    case: Case, *, fill: Literal["mean", "blur", "reference"], fractions: list[Fraction]
+) -> dict[str, Column]:
+    batch, features = case.batch, case.batch.features
+    turns = both_orders(case, features.magnitude(case.maps.attribution))
+    # The official code counts a picture's elements, so the last pixel may lose only some channels.
+    parts = features.shape[0] if features.kind == "picture" else 1
+    channel = torch.arange(parts, device=turns.device).view(-1, *[1] * (len(features.shape) - 1))
+    shares = torch.tensor(fractions, dtype=torch.float64, device=turns.device)
+    counts = whole(shares, parts * batch.removable.sum(1, keepdim=True))
+    filler = blur(batch.inputs) if fill == "blur" else batch.reference
+
+    def perturb(rows: Tensor, variant: Tensor) -> Tensor:
+        inputs = batch.inputs[rows]
+        turn = features.spread(turns[rows, variant % 2]) * parts + channel
+        removed = turn < per_sample(counts[rows, variant // 2], inputs)
+        if fill != "mean":
+            return torch.where(removed, filler[rows], inputs)
+        kept = (~removed & features.spread(batch.present[rows])).expand_as(inputs).flatten(1)
+        mean = (inputs.flatten(1) * kept).sum(1) / kept.sum(1)
+        return torch.where(removed, per_sample(mean, inputs), inputs)
+
+    def gap(values: Tensor) -> Tensor:
+        return (values[:, 1::2] - values[:, ::2]).mean(1)
+
+    logit, probability, predicted = respond(case, 2 * len(fractions), perturb)
+    clean = case.net.score(batch).double()
+    right = (predicted == batch.label[:, None]).double()
+    few = ("there are too few features to remove any", counts.amax(1) == 0)
+    return {
+        "diffid": column(gap(probability), few),
+        "diffid_logit": column(gap(logit) / clean, few, ("the logit is not positive", clean <= 0)),
+        "diffid_accuracy": column(gap(right), few, ("there is no label", batch.label == NO_LABEL)),
+    }

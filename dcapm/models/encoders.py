@@ -1,0 +1,88 @@
+"""From a sample's content to the tensors that a network takes."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from dcapm.batch import Normalisation
+from dcapm.data.pictures import decode
+from dcapm.errors import DcapmError
+
+REVISION = 1  # raise it when the same content comes to give other tensors
+
+
+class Encoded(NamedTuple):
+    inputs: Tensor
+    attention_mask: Tensor | None = None
+    special_tokens_mask: Tensor | None = None
+    note: str = ""
+
+
+def stack(samples: list[Encoded]) -> Encoded:
+    inputs, *masks, _ = zip(*samples, strict=True)
+    attention, special = (None if mask[0] is None else torch.stack(mask) for mask in masks)
+    return Encoded(torch.stack(inputs), attention, special)
+
+
+@dataclass(frozen=True)
+class PictureEncoder:
+    """Resize with no crop, so that a map covers the whole picture, then normalise."""
+
+    height: int
+    width: int
+    normalisation: Normalisation
+    interpolation: str
+
+    def __call__(self, content: Any) -> Encoded:
+        resampling = Image.Resampling[self.interpolation.upper()]
+        pixels = np.array(decode(content).resize((self.width, self.height), resampling))
+        picture = torch.from_numpy(pixels).permute(2, 0, 1).contiguous() / 255
+        return Encoded(self.normalisation.apply(picture))
+
+    def describe(self) -> Any:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class TextEncoder:
+    """Token ids, padded to one length. The network is not run on padding that a batch shares."""
+
+    tokenizer: Any
+    max_tokens: int
+
+    def __call__(self, content: Any) -> Encoded:
+        text = " ".join(content.split())[: 200 * self.max_tokens]  # the rest would be cut anyway
+        found = self.tokenizer(
+            text, truncation=True, max_length=self.max_tokens, return_special_tokens_mask=True
+        )
+        ids, special = found["input_ids"], found["special_tokens_mask"]
+        if not ids:
+            raise DcapmError("the text has no tokens")
+        gap = self.max_tokens - len(ids)
+        cut = not gap and len(self.tokenizer.tokenize(text, verbose=False)) > special.count(0)
+        return Encoded(
+            torch.tensor(ids + [self.tokenizer.pad_token_id or 0] * gap),
+            torch.arange(self.max_tokens) < len(ids),
+            torch.tensor(special + [1] * gap),
+            f"cut to its first {self.max_tokens} tokens" if cut else "",
+        )
+
+    def describe(self) -> Any:
+        rules = json.loads(self.tokenizer.backend_tokenizer.to_str())
+        return [self.max_tokens, rules | {"truncation": None, "padding": None}]  # set by each call
+
+
+class TableEncoder:
+    def __call__(self, content: Any) -> Encoded:
+        return Encoded(torch.tensor(content, dtype=torch.float32))
+
+    def describe(self) -> Any:
+        return None
+
+
+Encoder = PictureEncoder | TextEncoder | TableEncoder

@@ -1,0 +1,18 @@
+"""The 4-4-2 network of Table 11, for the toy datasets' three features."""
+
+from collections.abc import Sequence
+
+from torch import nn
+
+from dcapm.errors import DcapmError
+from dcapm.features import Kind
+from dcapm.models import Model
+from dcapm.models.encoders import TableEncoder
+from dcapm.options import Count
+
+
+def load(kind: Kind, classes: Sequence[str] | None, *, width: Count) -> Model:
+    if not classes:
+        raise DcapmError("model=mlp has no pretrained weights, so it needs model.fine_tune=true.")
+    hidden = (nn.Linear(3, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU())
+    return Model(nn.Sequential(*hidden, nn.Linear(width, len(classes))), TableEncoder(), classes)

@@ -1,0 +1,101 @@
+"""The user's own module, by import path and weights file."""
+
+import inspect
+import pkgutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from safetensors.torch import load_model
+from torch import nn
+
+from dcapm.batch import Normalisation
+from dcapm.errors import DcapmError, cause
+from dcapm.features import Kind
+from dcapm.layers import frozen
+from dcapm.models import Model
+from dcapm.models.encoders import Encoder, PictureEncoder, TableEncoder
+from dcapm.models.labels import numbers
+from dcapm.models.timm import Side
+from dcapm.options import Positive
+
+
+def load(
+    kind: Kind,
+    classes: Sequence[str] | None,
+    *,
+    factory: str,
+    arguments: dict[str, Any],
+    weights: str,
+    names: list[str] | None,
+    size: Side,
+    mean: list[float],
+    std: list[Positive],
+    interpolation: Literal["bilinear", "bicubic", "nearest"],
+) -> Model:
+    if classes:
+        raise DcapmError("model=module is explained as it is: leave model.fine_tune=false.")
+    if not {len(mean), len(std)} <= {1, 3}:
+        raise DcapmError("model.mean and model.std need one value, or three.")
+    sys.path.append(str(Path.cwd()))  # the installed command does not look there by itself
+    try:
+        make = pkgutil.resolve_name(factory)
+        network = make(**arguments)
+    except Exception as error:
+        raise DcapmError(f"model.factory: calling {factory!r} failed ({cause(error)}).") from error
+    if not isinstance(network, nn.Module):
+        raise DcapmError(f"model.factory: {factory!r} must return a torch.nn.Module.")
+    _load_weights(network, Path(weights).expanduser())
+
+    encoder: Encoder = PictureEncoder(
+        size, size, Normalisation(tuple(mean), tuple(std)), interpolation
+    )
+    shape: tuple[int, ...] = (3, size, size)
+    if kind == "table":
+        encoder, shape = TableEncoder(), (3,)
+    try:
+        with frozen(network):
+            output = network(torch.zeros(1, *shape))
+            count = getattr(output, "logits", output).shape[-1]
+    except Exception as error:
+        raise DcapmError(
+            f"{factory!r} gave no logits for an input of shape {shape} ({cause(error)}). "
+            "Check model.size."
+        ) from error
+    if names and len(names) != count:
+        raise DcapmError(f"model.names has {len(names)} names, but the model has {count} classes.")
+    # An edit to the code can change the function while the weights stay the same.
+    owners = {inspect.getmodule(part) for part in (make, *map(type, network.modules()))}
+    sources = sorted(_source(m) for m in owners if m and not m.__name__.startswith("torch."))
+    return Model(network, encoder, names or numbers(count), design=[factory, arguments, sources])
+
+
+def _source(module: Any) -> str:
+    return Path(module.__file__).read_bytes().hex() if getattr(module, "__file__", None) else ""
+
+
+def _load_weights(network: nn.Module, path: Path) -> None:
+    if not path.is_file():
+        raise DcapmError(f"model.weights: there is no file {path.absolute()}.")
+    try:
+        if path.suffix == ".safetensors":
+            load_model(network, path)
+            return
+        state = torch.load(path, map_location="cpu", weights_only=True)
+        inner = [key for key in ("state_dict", "model_state_dict", "model") if key in state]
+        state = state[inner[0]] if inner else state
+        if set(state) != set(network.state_dict()):  # saved from DataParallel
+            state = {key.removeprefix("module."): value for key, value in state.items()}
+        network.load_state_dict(state)
+    except Exception as error:
+        detail = (
+            " ".join(str(error).split())[:300]
+            if type(error) is RuntimeError
+            else type(error).__name__
+        )
+        raise DcapmError(
+            f"model.weights: {path} does not hold this network's state_dict ({detail}). Pickled "
+            "objects are never run: save it with torch.save(network.state_dict(), path)."
+        ) from error

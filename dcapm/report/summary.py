@@ -1,0 +1,112 @@
+"""The few lines that end a run."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from dcapm.job import Job
+from dcapm.models.labels import tally
+from dcapm.report.statistics import estimate
+from dcapm.runner import Outcome
+from dcapm.store import SCHEMA, as_frame
+
+MOST_NAMED = 20
+
+
+def summary(job: Job, outcome: Outcome, sheet: Path | None) -> str:
+    config, rows = job.config, outcome.rows
+    total = len(job.dataset.items)
+    share = f"{len(rows)} of {total} samples"
+    if config.samples > total:
+        share += f" (samples={config.samples} is more than there are)"
+    lines = [
+        f"{job.method.title} on {config.dataset['name']} with {config.model['name']} "
+        f"({job.device.type}, {config.precision}): {share}",
+        f"  {_counts(row['status'] for row in rows)}; {outcome.reused} stored already",
+        *(f"  Note: {note}" for note in job.notes),
+        *_accuracy(job, outcome),
+    ]
+    frame = as_frame(pa.Table.from_pylist(rows, SCHEMA))
+    explained = frame[frame["status"] != "failed"]
+    if len(explained):
+        lines.append(
+            f"  Per sample: {explained['steps'].mean():.0f} steps, "
+            f"{explained['seconds'].mean():.3g} s. Stops: {_counts(explained['stop_reason'])}"
+        )
+        notes = Counter(n for note in explained["note"] for n in note.split("; ") if n)
+        lines += [f"  {count} {note}" for note, count in notes.items() if note.startswith("cut")]
+    if len(explained) and job.metrics:
+        lines += ["", "  Mean [95% interval]:"]
+        for metric in job.metrics:
+            found = estimate(explained[metric.name])
+            better = "higher" if metric.higher_is_better else "lower"
+            lines.append(f"  {metric.name:<23}{found!s:<36}n={found.n:<4} {better} is better")
+            lines += [f"    {line}" for line in _remarks(metric.name, metric.options, rows)]
+    failed = [row["reason"] for row in rows if row["status"] == "failed"]
+    lines += ["", *(f"  FAILED {reason}" for reason in failed[:MOST_NAMED])]
+    if len(failed) > MOST_NAMED:
+        lines.append(f"  ... and {len(failed) - MOST_NAMED} more: see the column `reason`.")
+
+    folder = Path(config.output_dir)
+    places = {
+        "Rows": f"{folder / 'rows' / job.run}-*.parquet",
+        "Maps": folder / "attributions",
+        "Sheet": sheet,
+        "Record": folder / "runs" / f"{outcome.record}.json",
+        "Weights": job.model.training.get("checkpoint"),
+        "Python": f"dcapm.load_results({config.output_dir!r})",
+    }
+    return "\n".join(lines + [f"  {name:<8}{place}" for name, place in places.items() if place])
+
+
+def _counts(values: Iterable[str]) -> str:
+    return ", ".join(f"{count} {value}" for value, count in Counter(values).most_common())
+
+
+def _remarks(
+    name: str, options: Mapping[str, object], rows: Sequence[Mapping[str, str]]
+) -> list[str]:
+    scores = (json.loads(row["scores"]).get(name) for row in rows)
+    reasons = Counter(score["missing"].get(name) for score in scores if score)
+    remarks = [f"{count} missing: {reason}" for reason, count in reasons.items() if reason]
+    if name == "non_sensitivity":  # the paper gives neither, and the score depends on both
+        remarks.append(f"K={options['groups']}, eps={options['eps']}")
+    return remarks
+
+
+def _accuracy(job: Job, outcome: Outcome) -> list[str]:
+    lines = []
+    if record := job.model.training:
+        lines.append(
+            f"  Validation accuracy {record['accuracy']:.4f} (n={record['validation']}; trained "
+            f"{record['recipe']['layers']} on {record['examples']})"
+        )
+        if job.dataset.group_shares:
+            lines += group_accuracy(record["groups"], job.dataset.group_shares)
+    known = [row for row in outcome.rows if None not in (row["label"], row["predicted"])]
+    if known:
+        right = sum(row["label"] == row["predicted"] for row in known)
+        lines.append(f"  Accuracy on these samples {right / len(known):.4f} (n={len(known)})")
+    if known and job.dataset.group_shares and not record:
+        counts = tally((row["group"], row["label"], row["predicted"]) for row in known)
+        lines += group_accuracy(counts, job.dataset.group_shares)
+    return lines
+
+
+def group_accuracy(counts: Mapping[str, Sequence[int]], shares: Mapping[str, float]) -> list[str]:
+    """Accuracy by group beside the best constant answer's. `counts` hold right, all and label."""
+    accuracy = {group: right / size for group, (right, size, _) in sorted(counts.items())}
+    lines = [
+        f"    {group}: {value:.4f} (n={counts[group][1]})" for group, value in accuracy.items()
+    ]
+    by_label: Counter[int] = Counter()
+    for _, size, label in counts.values():
+        by_label[label] += size
+    overall = f"    Worst group {min(accuracy.values()):.4f}"
+    if set(accuracy) == set(shares):
+        weighted = sum(accuracy[group] * share for group, share in shares.items())
+        overall += f"; weighted by the official training shares {weighted:.4f}"
+    return [*lines, f"{overall}; a constant answer {max(by_label.values()) / by_label.total():.4f}"]

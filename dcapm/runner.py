@@ -1,0 +1,256 @@
+"""Samples to rows: explain what has no map, score what has no score, and store as it goes."""
+
+import itertools
+import json
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+from tqdm.auto import tqdm
+
+from dcapm.batch import NO_LABEL, Batch, Explained, Setting, regroup
+from dcapm.errors import DcapmError
+from dcapm.hashing import digest
+from dcapm.inputs import make_batch
+from dcapm.job import Job
+from dcapm.methods import raised
+from dcapm.metrics import Case, Metric
+from dcapm.models.encoders import stack
+from dcapm.provenance import environment
+from dcapm.store import Row, Store
+
+NOT_FINITE = "the model's logit or its gradient is NaN or infinite"
+BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}, about {remaining} to go{postfix}"
+
+
+@dataclass
+class Outcome:
+    rows: list[Row]  # of the samples asked for, in order
+    reused: int  # how many were complete already
+    record: str
+
+
+def run(job: Job) -> Outcome:
+    store = Store(job.config.output_dir)
+    record = store.save_record(_record(job))
+    stored = store.rows(job.run)
+    lengths: dict[int, int] = {}
+    scoring, explaining = [], []
+    for position, item in job.items.items():
+        try:
+            content = item.read()
+            key = job.key(item, content)
+        except (DcapmError, OSError):
+            explaining.append(position)  # it fails again there, and gets its row
+            continue
+        if not store.has_attribution(key):
+            explaining.append(position)
+        elif not _complete(job, stored.get(position), key):
+            scoring.append(position)
+        lengths[position] = len(content) if job.kind == "text" else 0
+
+    if scoring or explaining:
+        for positions in (scoring, explaining):  # texts of like length share a batch
+            positions.sort(key=lambda position: lengths.get(position, 0))
+        with torch.no_grad():
+            _Work(job, store, record).finish(scoring, explaining)
+        stored = store.rows(job.run)
+    reused = len(job.items) - len(scoring) - len(explaining)
+    return Outcome([stored[position] for position in job.items], reused, record)
+
+
+def _complete(job: Job, row: Row | None, key: str) -> bool:
+    if row is None or row["attribution"] != key:
+        return False
+    scores = json.loads(row["scores"])
+    return all(
+        m.name in scores and scores[m.name]["revision"] == m.revision for m in job.metrics
+    ) and all(scores[m.name]["options"] == m.options for m in job.metrics)
+
+
+def _record(job: Job) -> dict[str, Any]:
+    metrics = {metric.name: metric.options for metric in job.metrics}
+    resolved = {"method": {"name": job.method.name, **job.method.all_options}, "metric": metrics}
+    dataset = {"fingerprint": job.dataset.fingerprint, "size": len(job.dataset.items)}
+    return {
+        "run": job.run,
+        "config": asdict(job.config) | resolved,
+        "dataset": dataset,
+        "notes": job.notes,
+        "model": {"weights": job.model.fingerprint, "training": job.model.training},
+        "environment": environment(job.device),
+    }
+
+
+class _Work:
+    """The samples in flight, from their files to their rows."""
+
+    def __init__(self, job: Job, store: Store, record: str) -> None:
+        self.job, self.store, self.record = job, store, record
+        self.rows: dict[int, Row] = {}  # begun, by position
+        self.bar = tqdm(desc=job.method.title, bar_format=BAR, smoothing=0, leave=False, delay=1)
+        if not sys.stderr.isatty():
+            self.bar.mininterval = self.bar.maxinterval = 15  # a log file keeps every line
+        self.explained = 0.0
+        self.setting = Setting(job.config.seed, job.normalisation, job.pool, progress=self._advance)
+        self.size = 1  # samples per batch, known once one has been read
+
+    def _advance(self, explanations: float) -> None:
+        self.explained += explanations
+        self.bar.update(min(explanations, self.bar.total - self.bar.n))
+
+    def finish(self, scoring: list[int], explaining: list[int]) -> None:
+        again = sum(metric.explanations for metric in self.job.metrics)
+        count, done = len(scoring) + len(explaining), 0
+        self.bar.total = len(explaining) + count * (again or 0.1)
+        with self.bar:
+            stream = itertools.chain(self._recall(scoring, explaining), self._explain(explaining))
+            for batch, found in regroup(stream, lambda: self.size):
+                before = self.explained
+                powered = found.replace(
+                    attribution=raised(found.attribution, self.job.method.power)
+                )
+                self._score(Case(batch, powered, self.job.net, self.job.method))
+                done += len(batch)
+                self.bar.set_postfix_str(f"{done} of {count} rows stored", refresh=False)
+                self._advance(max(len(batch) * (again or 0.1) - self.explained + before, 0))
+
+    def _batches(self, positions: list[int]) -> Iterator[Batch]:
+        """Decode samples a batch at a time. One that cannot be read gets a failed row."""
+        job, waiting = self.job, iter(positions)
+        while chunk := list(itertools.islice(waiting, self.size)):
+            samples, failed = {}, []
+            for position in chunk:
+                row, item = self._begin(position), job.items[position]
+                try:
+                    content = item.read()
+                    key = job.key(item, content)
+                    samples[position] = job.model.encoder(content)
+                except (DcapmError, OSError) as error:
+                    failed.append(row | {"status": "failed", "reason": f"{item.id}: {error}"})
+                else:
+                    notes = [row["note"], samples[position].note]
+                    self.rows[position] = row | {"attribution": key, "note": _joined(notes)}
+            if failed:
+                self.store.save_rows(job.run, failed)
+            if not samples:
+                continue
+            items = [job.items[position] for position in samples]
+            targets: Any = (
+                None if job.target_rule == "predicted" else [job.target(i) for i in items]
+            )
+            inputs, attention, special, _ = stack(list(samples.values()))
+            labels = [job.label(item) for item in items]
+            batch, predicted = make_batch(
+                job.net, inputs, self.setting, targets, job.reference, labels, attention, special
+            )
+            for position, answer in zip(samples, predicted.tolist(), strict=True):
+                self.rows[position]["predicted"] = answer
+            self.size = job.net.rows_per_pass(batch.features.shape)
+            yield batch.replace(index=list(samples))
+
+    def _recall(self, positions: list[int], explaining: list[int]) -> Explained:
+        """Stored maps. A damaged one is added to `explaining`."""
+        for sample in (s for batch in self._batches(positions) for s in batch.split(1)):
+            row = self.rows[sample.index[0]]
+            try:
+                found, row["seconds"] = self.store.attribution(
+                    row["attribution"], str(self.job.device)
+                )
+            except DcapmError as error:
+                self.bar.write(f"{error} It is computed again.", file=sys.stderr)
+                explaining.append(sample.index[0])
+            else:
+                yield sample, found
+
+    def _explain(self, positions: list[int]) -> Explained:
+        """New maps, each stored as it ends. A sample's time is its share of the passes so far."""
+        net = self.job.net
+        seconds = passes = 0.0
+        clock, count = time.perf_counter(), net.passes
+        for batch, found in self.job.method.stream(net, self._batches(positions)):
+            elapsed = time.perf_counter() - clock
+            seconds, passes = seconds + elapsed, passes + net.passes - count
+            for place, position in enumerate(batch.index):
+                row, one = self.rows[position], found[place : place + 1]
+                own = (int(one.steps) + 2) * seconds / max(passes, 1)
+                row["seconds"] = own if self.job.method.streams else elapsed / len(batch)
+                if not one.failed:
+                    self.store.save_attribution(row["attribution"], one, row["seconds"])
+            yield batch, found
+            clock, count = time.perf_counter(), net.passes
+
+    def _score(self, case: Case) -> None:
+        job, found = self.job, case.maps
+        rows = [self.rows.pop(position) for position in case.batch.index]
+        stored = [self.store.scores(row["attribution"]) for row in rows]
+        status = found.status
+        for metric in job.metrics:
+            keys = [self._score_key(metric, row) for row in rows]
+            lacking = [place for place, key in enumerate(keys) if key not in stored[place]]
+            if lacking:
+                for place, score in zip(lacking, metric.score(case[lacking]), strict=True):
+                    stored[place][keys[place]] = score
+                kept = (place for place in lacking if status[place] != "failed")
+                self.store.add_scores(
+                    (rows[place]["attribution"], keys[place], stored[place][keys[place]])
+                    for place in kept
+                )
+            settings = {"options": metric.options, "revision": metric.revision}
+            for row, scores, key in zip(rows, stored, keys, strict=True):
+                row["scores"][metric.name] = scores[key] | settings
+        for place, row in enumerate(rows):
+            target, end = int(case.batch.target[place]), found.score_end[place]
+            row |= {
+                "target": target,
+                "target_name": job.model.classes[target],
+                "status": status[place],
+                "steps": int(found.steps[place]),
+                "stop_reason": found.stop_reason[place],
+                "score_start": float(found.score_start[place]),
+                "score_end": None if end.isnan() else float(end),
+                "note": _joined([found.note[place], row["note"]]),
+            }
+            if status[place] == "failed":
+                row |= {"reason": f"{row['sample_id']}: {NOT_FINITE}", "attribution": None}
+        self.store.save_rows(job.run, rows)
+
+    def _score_key(self, metric: Metric, row: Row) -> str:
+        settings = [metric.revision, metric.options, self.job.method.power, row["label"]]
+        return f"{metric.name}-{digest(settings)[:16]}"
+
+    def _begin(self, position: int) -> Row:
+        """What is known of a sample's row before its file is read."""
+        job, config, item = self.job, self.job.config, self.job.items[position]
+        return {
+            "dataset": config.dataset["name"],
+            "model": config.model["name"],
+            "method": job.method.name,
+            "sample_id": item.id,
+            "label": None if job.label(item) == NO_LABEL else job.label(item),
+            "label_name": None if item.label is None else job.dataset.classes[item.label],
+            "group": item.group,
+            "note": _joined(job.notes),
+            "options": json.dumps(job.method.all_options),
+            "scores": {},
+            "run": job.run,
+            "record": self.record,
+            "weights": job.model.fingerprint,
+            "dataset_fingerprint": job.dataset.fingerprint,
+            "dataset_size": len(job.dataset.items),
+            "scale": config.scale,
+            "precision": config.precision,
+            "device": job.device.type,
+            "reference": config.reference,
+            "target_rule": str(job.target_rule),
+            "seed": config.seed,
+            "revision": job.method.revision,
+            "position": position,
+        }
+
+
+def _joined(notes: list[str]) -> str:
+    return "; ".join(note.rstrip(".") for note in notes if note)

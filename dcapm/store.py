@@ -1,0 +1,197 @@
+"""Results on disk. docs/results-store.md describes the layout and what the keys hold."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from filelock import FileLock
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from dcapm.batch import Maps, maps
+from dcapm.errors import DcapmError, cause
+from dcapm.files import write
+from dcapm.hashing import digest
+from dcapm.methods import raised
+from dcapm.metrics import score_columns
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT = 1
+ROWS_PER_FILE = 1000
+
+# Fixed for this format, so that all files share a schema. Any other metric is in `scores` alone.
+HEADLINES = (
+    *("diffid", "insertion", "deletion", "non_sensitivity", "dummy_consistency"),
+    *("dummy_consistency_kept", "entropy", "road", "randomisation", "completeness"),
+    *("filler_auc", "filler_shift"),
+)
+_TEXT, _WHOLE, _REAL = pa.string(), pa.int64(), pa.float64()
+SCHEMA = pa.schema(
+    {
+        **dict.fromkeys(("dataset", "model", "method", "sample_id"), _TEXT),
+        **dict.fromkeys(("label", "predicted", "target"), _WHOLE),
+        **dict.fromkeys(("status", "reason"), _TEXT),
+        "steps": _WHOLE,
+        "stop_reason": _TEXT,
+        **dict.fromkeys(("score_start", "score_end", "seconds", *HEADLINES), _REAL),
+        **dict.fromkeys(("label_name", "target_name", "group", "note"), _TEXT),
+        **dict.fromkeys(("options", "scores"), _TEXT),  # JSON
+        **dict.fromkeys(("run", "record", "attribution", "weights", "dataset_fingerprint"), _TEXT),
+        **dict.fromkeys(("scale", "precision", "device", "reference", "target_rule"), _TEXT),
+        **dict.fromkeys(("seed", "revision", "dataset_size", "position", "format"), _WHOLE),
+    }
+)
+Row = dict[str, Any]
+
+
+class Store:
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder).expanduser()
+
+    def _path(self, kind: str, key: str, suffix: str) -> Path:
+        return self.folder / kind / key[:2] / f"{key}.{suffix}"
+
+    def _lock(self) -> FileLock:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(self.folder / ".lock")
+
+    def save_record(self, record: Mapping[str, Any]) -> str:
+        name = digest(record)[:16]
+        text = json.dumps({"format": FORMAT, **record}, indent=1)
+        write(self.folder / "runs" / f"{name}.json", text.encode())
+        return name
+
+    def has_attribution(self, key: str) -> bool:
+        return self._path("attributions", key, "safetensors").exists()
+
+    def save_attribution(self, key: str, found: Maps, seconds: float) -> None:
+        """One sample's map, before any power."""
+        tensors = {
+            n: v.cpu().contiguous().clone() for n, v in vars(found).items() if isinstance(v, Tensor)
+        }
+        facts = {"stop_reason": found.stop_reason[0], "note": found.note[0]}
+        facts |= {"format": str(FORMAT), "seconds": repr(seconds)}
+        write(self._path("attributions", key, "safetensors"), save(tensors, facts))
+
+    def attribution(self, key: str, device: str = "cpu") -> tuple[Maps, float]:
+        """One sample's map, and the seconds that it took."""
+        path = self._path("attributions", key, "safetensors")
+        try:
+            with safe_open(path, "pt") as file:
+                facts = file.metadata()
+                tensors = {
+                    name: file.get_tensor(name).to(device, copy=True) for name in file.keys()
+                }  # noqa: SIM118
+        except (SafetensorError, FileNotFoundError) as error:
+            raise DcapmError(f"{path} is missing or damaged ({cause(error)}).") from None
+        _check_format(int(facts["format"]), path)
+        found = maps(**tensors, stop_reason=[facts["stop_reason"]], note=[facts["note"]])
+        return found, float(facts["seconds"])
+
+    def scores(self, key: str) -> dict[str, Any]:
+        """All scores of one attribution, by a hash of each one's settings."""
+        path = self._path("scores", key, "json")
+        try:
+            stored = json.loads(path.read_bytes())
+        except FileNotFoundError:
+            return {}
+        except ValueError:
+            print(f"{path} is damaged, so its scores are computed again.", file=sys.stderr)
+            return {}
+        _check_format(stored["format"], path)
+        return dict(stored["scores"])
+
+    def add_scores(self, scores: Iterable[tuple[str, str, Any]]) -> None:
+        """Each is an attribution's key, the score's own key, and the score."""
+        with self._lock():
+            for key, name, score in scores:
+                stored = {"format": FORMAT, "scores": self.scores(key) | {name: score}}
+                write(self._path("scores", key, "json"), json.dumps(stored).encode())
+
+    def rows(self, run: str) -> dict[int, Row]:
+        """One run's rows, by their position in the sample order."""
+        files = sorted((self.folder / "rows").glob(f"{run}-*.parquet"))
+        return {row["position"]: row for file in files for row in _read(file).to_pylist()}
+
+    def save_rows(self, run: str, rows: list[Row]) -> None:
+        """Add or replace rows. A row that keeps its attribution keeps its other metrics too."""
+        with self._lock():
+            for part in {row["position"] // ROWS_PER_FILE for row in rows}:
+                path = self.folder / "rows" / f"{run}-{part:04}.parquet"
+                kept = {r["position"]: r for r in _read(path).to_pylist()} if path.exists() else {}
+                for row in rows:
+                    if row["position"] // ROWS_PER_FILE == part:
+                        kept[row["position"]] = _merged(kept.get(row["position"]), row)
+                table = pa.Table.from_pylist([kept[place] for place in sorted(kept)], SCHEMA)
+                sink = pa.BufferOutputStream()
+                pq.write_table(table, sink, compression="zstd")
+                write(path, sink.getvalue().to_pybytes(), durable=True)
+
+
+def _merged(old: Row | None, new: Row) -> Row:
+    same = old and new.get("attribution") and old["attribution"] == new["attribution"]
+    scores = (json.loads(old["scores"]) if old and same else {}) | new["scores"]
+    headlines = {name: scores[name]["values"][name] for name in HEADLINES if name in scores}
+    return new | headlines | {"scores": json.dumps(scores), "format": FORMAT}
+
+
+def _read(path: Path) -> pa.Table:
+    try:
+        with pq.ParquetFile(path) as file:
+            table = file.read(use_threads=False)
+    except (pa.ArrowException, OSError) as error:
+        raise DcapmError(
+            f"{path} is damaged ({cause(error)}). Delete it and repeat its run, which rebuilds the "
+            "rows from the stored maps and scores."
+        ) from None
+    if "format" not in table.column_names:
+        raise DcapmError(f"{path} does not hold dcapm's rows. Move it out of that folder.")
+    _check_format(max(table["format"].to_pylist(), default=FORMAT), path)
+    return table
+
+
+def _check_format(version: int, path: Path) -> None:
+    if version > FORMAT:
+        raise DcapmError(f"{path} has format {version}, which needs a newer dcapm.")
+
+
+def as_frame(table: pa.Table) -> "pd.DataFrame":
+    """Stored rows with their options and scores spread into columns."""
+    import pandas as pd
+
+    frame = table.to_pandas(types_mapper={_WHOLE: pd.Int64Dtype()}.get)
+    extras = []
+    for options, text in zip(frame["options"], frame["scores"], strict=True):
+        scores = json.loads(text)
+        settings = {f"{m}.{k}": v for m, each in scores.items() for k, v in each["options"].items()}
+        extras.append(score_columns(scores) | json.loads(options) | settings)
+    extra = pd.DataFrame(extras, columns=None if extras else ["missing"])
+    frame = frame.drop(columns=["options", "scores", *HEADLINES])
+    extra = extra.rename(
+        columns={name: f"method.{name}" for name in frame}
+    )  # IG's `steps`, for one
+    cut = frame.columns.get_loc("label_name")
+    return pd.concat([frame.iloc[:, :cut], extra, frame.iloc[:, cut:]], axis=1)
+
+
+def load_results(output_dir: str | Path = "outputs") -> "pd.DataFrame":
+    """Every stored row: one per run and sample, with a column per option and per score."""
+    folder = Path(output_dir).expanduser()
+    if not folder.is_dir():
+        raise DcapmError(f"There is no folder {folder.absolute()}.")
+    tables = [_read(path) for path in sorted((folder / "rows").glob("[!.]*.parquet"))]
+    return as_frame(pa.concat_tables([SCHEMA.empty_table(), *tables]))
+
+
+def load_attribution(row: Mapping[str, Any], output_dir: str | Path = "outputs") -> Tensor:
+    """The map behind one row of `load_results`. A text's is padded with zeros to the token limit."""
+    if row["status"] == "failed":
+        raise DcapmError(f"{row['sample_id']} has no map: {row['reason']}.")
+    return raised(Store(output_dir).attribution(row["attribution"])[0].attribution[0], row["power"])
