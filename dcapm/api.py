@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import torch
 from torch import Tensor, nn
 
-from dcapm.batch import Maps, Normalisation, Setting
+from dcapm.batch import Batch, Maps, Normalisation, Setting
 from dcapm.classifier import Classifier, Precision
 from dcapm.errors import DcapmError
 from dcapm.inputs import Classes, kind_of, make_batch
@@ -81,6 +81,13 @@ def explain(
         if chosen.one_pass and len(inputs) < 16:  # the copy would cost more than it saves
             net = Classifier(model, precision, batch_size, accelerate=False)
         batch = _batch(net, inputs, chosen, target, reference, seed, trace, **extras)
+        if chosen.needs_unit_range:
+            pictures = batch.setting.normalisation.undo(batch.inputs)
+            if pictures.min() < -1e-3 or pictures.max() > 1 + 1e-3:
+                raise DcapmError(
+                    f"{method} works on pictures in [0, 1], and these are not. Say how they were "
+                    "normalised: normalisation=(mean, std)."
+                )
         found = chosen.explain(net, batch)
     if found.failed.any():
         raise DcapmError(
@@ -175,7 +182,7 @@ def _batch(
     *,
     normalisation: MeanAndStd | None,
     **extras: Any,
-) -> Any:
+) -> Batch:
     pool = None
     if method.needs_pool:
         if not isinstance(reference, Tensor) or reference.shape[1:] != inputs.shape[1:]:

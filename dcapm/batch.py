@@ -84,7 +84,7 @@ class Setting:
     """What all samples of a job share."""
 
     seed: int
-    normalisation: Normalisation = Normalisation()  # noqa: RUF009 (it is frozen)
+    normalisation: Normalisation = Normalisation()
     pool: Tensor | None = None  # training inputs, for the methods that draw references from them
     trace: bool = False  # whether to keep the paths
     progress: Callable[[float], object] = lambda explanations: None

@@ -88,7 +88,7 @@ class Store:
                 facts = file.metadata()
                 tensors = {
                     name: file.get_tensor(name).to(device, copy=True) for name in file.keys()
-                }  # noqa: SIM118
+                }
         except (SafetensorError, FileNotFoundError) as error:
             raise DcapmError(f"{path} is missing or damaged ({cause(error)}).") from None
         _check_format(int(facts["format"]), path)
@@ -194,4 +194,5 @@ def load_attribution(row: Mapping[str, Any], output_dir: str | Path = "outputs")
     """The map behind one row of `load_results`. A text's is padded with zeros to the token limit."""
     if row["status"] == "failed":
         raise DcapmError(f"{row['sample_id']} has no map: {row['reason']}.")
-    return raised(Store(output_dir).attribution(row["attribution"])[0].attribution[0], row["power"])
+    found, _ = Store(output_dir).attribution(row["attribution"])
+    return raised(found.attribution, row["power"])[0]

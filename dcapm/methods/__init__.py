@@ -44,6 +44,12 @@ class Method:
         return hasattr(self.module, "needs_pool") and self.module.needs_pool(self.options)
 
     @property
+    def needs_unit_range(self) -> bool:
+        """Whether it works on pictures in [0, 1], and so must know their normalisation."""
+        needs = getattr(self.module, "needs_unit_range", None)
+        return bool(needs and needs(self.options))
+
+    @property
     def streams(self) -> bool:
         """Whether samples take different numbers of steps, and so finish out of order."""
         return hasattr(self.module, "stream")
@@ -79,10 +85,13 @@ class Method:
 
 
 def raised(attribution: Tensor, power: float) -> Tensor:
-    """A map raised to a power, with its sign. In float64: DCAPM's values cubed underflow float32."""
+    """Maps raised to a power, with their signs. They widen to float64 if float32 would lose them."""
     if power == 1:
         return attribution
-    return attribution.sign() * attribution.double().abs() ** power
+    exact = attribution.sign() * attribution.double().abs() ** power
+    peak = exact.flatten(1).abs().amax(1)
+    lost = (peak > 1e37) | ((peak > 0) & (peak < 1e-25))
+    return exact if lost.any() else exact.to(attribution.dtype)
 
 
 def load_method(name: str, kind: Kind, options: Mapping[str, Any], scale: str = "") -> Method:
@@ -98,7 +107,10 @@ def load_method(name: str, kind: Kind, options: Mapping[str, Any], scale: str = 
     del values["name"]
     power = convert(Positive, values.pop("power"), "method.power")
     function = getattr(module, "stream", None) or module.attribute
-    return Method(name, module, checked(function, values, "method"), power)
+    method = Method(name, module, checked(function, values, "method"), power)
+    if method.needs_unit_range and kind != "picture":
+        raise DcapmError(f"With these options {name} applies to pictures only.")
+    return method
 
 
 def _kinds(name: str) -> tuple[Kind, ...]:

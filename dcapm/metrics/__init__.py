@@ -36,9 +36,12 @@ class Column(NamedTuple):
     reasons: list[str]  # why a sample has no value; empty if it has one
 
 
-def column(values: Tensor, *undefined: tuple[str, Tensor]) -> Column:
-    """`values`, missing for the first (reason, samples) in `undefined` that holds for a sample."""
-    broken = ~values.reshape(len(values), -1).isfinite().all(1)
+def column(values: Tensor, *undefined: tuple[str, Tensor], gaps: bool = False) -> Column:
+    """`values`, missing for the first (reason, samples) in `undefined` that holds for a sample.
+
+    With `gaps`, a curve may hold NaN at some of its points.
+    """
+    broken = ~values.reshape(len(values), -1).isfinite().all(1) & (not gaps)
     reasons = [""] * len(values)
     for reason, samples in (*undefined, ("the model's output was NaN or infinite", broken)):
         for row in samples.nonzero()[:, 0].tolist():
@@ -121,7 +124,12 @@ def load_metrics(
             raise unknown("metric", name, choices("metric"))
         conf = read_conf(f"metric/{name}")
         if name in PRESETS:
-            members = load_metrics(conf.get("defaults", []), kind, scale, skip_inapplicable=True)
+            members = load_metrics(
+                [m for m in conf.get("defaults", []) if m != "_self_"],
+                kind,
+                scale,
+                skip_inapplicable=True,
+            )
             metrics = {metric.name: metric for metric in members} | metrics
         elif kind in _kinds(name):
             module = import_module(f"{__name__}.{name}")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dcapm.classifier import pick
-from dcapm.metrics import Case
+from dcapm.metrics import Case, Column, column
 
 
 class Response(NamedTuple):
@@ -37,3 +37,23 @@ def both_orders(case: Case, scores: Tensor) -> Tensor:
     rising, removable = case.batch.ranks(scores), case.batch.removable
     falling = removable.sum(1, keepdim=True) - 1 - rising
     return torch.stack([falling, rising], 1).masked_fill(~removable[:, None], scores.shape[1])
+
+
+def curve(case: Case, name: str, start: Tensor, end: Tensor, steps: int) -> dict[str, Column]:
+    """The area under the probability as features go from `start` to `end`, most relevant first."""
+    batch, features = case.batch, case.batch.features
+    turn = both_orders(case, features.signed(case.maps.attribution))[:, 0]
+    size = batch.removable.sum(1, keepdim=True)
+    parts = size.clamp(max=steps)  # a short text has fewer steps, and its curve then stays flat
+    step = torch.arange(int(parts.max()) + 1, device=size.device)
+    counts = torch.minimum(step, parts) * size // parts
+
+    def perturb(rows: Tensor, variant: Tensor) -> Tensor:
+        changed = features.spread(turn[rows] < counts[rows, variant, None])
+        points = torch.where(changed, end[rows], start[rows])
+        return torch.where(features.spread(batch.removable[rows]), points, batch.inputs[rows])
+
+    values = respond(case, len(step), perturb).probability
+    area = ((values[:, 1:] + values[:, :-1]) / 2 * (step[1:] <= parts)).sum(1) / parts[:, 0]
+    values = values[:, torch.arange(steps + 1).clamp(max=len(step) - 1)]
+    return {name: column(area), f"{name}_curve": column(values)}

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-
 from dcapm.batch import Normalisation
 from dcapm.features import Kind
 from dcapm.models import Model, loading

@@ -1,0 +1,1 @@
+name: input_x_gradient

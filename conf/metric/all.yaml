@@ -1,0 +1,14 @@
+defaults:
+  - diffid
+  - insertion
+  - deletion
+  - road
+  - non_sensitivity
+  - dummy_consistency
+  - dummy_consistency_kept
+  - randomisation
+  - completeness
+  - entropy
+  - _self_
+
+only_those_that_apply: true

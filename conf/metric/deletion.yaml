@@ -1,0 +1,2 @@
+deletion:
+  steps: {default: 28, smoke: 3}

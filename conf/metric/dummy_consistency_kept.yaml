@@ -1,0 +1,2 @@
+dummy_consistency_kept:
+  tau: 0.1

@@ -1,0 +1,2 @@
+insertion:
+  steps: {default: 28, smoke: 3}

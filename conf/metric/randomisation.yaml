@@ -1,0 +1,2 @@
+randomisation:
+  blocks: {default: 5, smoke: 1}

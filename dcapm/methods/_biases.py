@@ -1,0 +1,114 @@
+"""FullGrad's decomposition of a logit into an input term and one term per bias."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from dcapm.batch import Batch
+from dcapm.classifier import Classifier, input_gradient, pick
+from dcapm.errors import DcapmError
+from dcapm.layers import last_transformer_block
+
+
+class Decomposition(NamedTuple):
+    score: Tensor
+    picture: Tensor  # (N, 1, H, W): the input term and the spatial terms, each through `render`
+    total: Tensor  # the plain sum of all terms: the logit, on a piecewise linear network
+
+    @property
+    def notes(self) -> list[str]:
+        """GELU and LayerNorm have implicit biases that are left out, so the sum falls short."""
+        gaps = ((self.total - self.score) / self.score).abs().tolist()
+        return [
+            f"approximate: its terms miss the logit by {g:.0%}" if g > 0.01 else "" for g in gaps
+        ]
+
+
+def require_convolutions(network: nn.Module, method: str) -> None:
+    if last_transformer_block(network) or not any(
+        isinstance(m, nn.Conv2d) for m in network.modules()
+    ):
+        raise DcapmError(
+            f"{method} needs a convolutional network. On this one use dcapm, ig, eg, rfa, lpi, agi, "
+            "saliency, input_x_gradient, smoothgrad, guided_ig or, on a transformer, gradcam."
+        )
+
+
+def decompose(
+    net: Classifier, batch: Batch, points: Tensor, render: Callable[[Tensor], Tensor]
+) -> Decomposition:
+    """`render` turns a term (N, C, h, w) into a map (N, 1, H, W). No term is kept once it has."""
+    sums: dict[str, Tensor] = {}
+
+    def add(term: Tensor) -> None:
+        term = term.to(points.dtype)
+        sums["total"] += term.flatten(1).sum(1)
+        if term.ndim == 4 and term.shape[2] * term.shape[3] > 1:
+            sums["picture"] += render(term)
+
+    def work(rows: slice, leaf: Tensor, logits: Tensor) -> tuple[Tensor, ...]:
+        score = pick(logits, batch.target[rows])
+        sums.update(total=leaf.new_zeros(len(leaf)), picture=torch.zeros_like(leaf[:, :1]))
+        add(leaf.detach() * input_gradient(score, leaf))
+        return score, sums["picture"], sums["total"]
+
+    return Decomposition(*net.differentiate(points, None, work, watch=lambda: _Biases(add)))
+
+
+class _Biases(TorchFunctionMode):
+    """Hands each call's gradient times its bias to `add`, during the backward pass.
+
+    It watches calls, not modules: timm's batch norms hide an activation, a module may run twice or
+    never, and a hook on the tensor still gets the right gradient after an in-place ReLU.
+    """
+
+    def __init__(self, add: Callable[[Tensor], None]) -> None:
+        super().__init__()
+        self.add = add
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        output = func(*args, **kwargs or {})
+        if func not in _BIAS or not output.requires_grad:
+            return output
+        bias, channels_last = _BIAS[func](*args, **kwargs or {})
+        if bias is not None:
+            output = output.clone() if output._is_view() else output  # a view loses its hooks
+            output.register_hook(partial(self._term, bias, channels_last))
+        return output
+
+    def _term(self, bias: Tensor, channels_last: bool, gradient: Tensor) -> None:
+        term = (gradient if channels_last else gradient.movedim(1, -1)) * bias
+        self.add(term.movedim(-1, 1))
+
+
+def _batch_norm_bias(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Any = None,
+    bias: Any = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> tuple[Tensor | None, bool]:
+    if running_mean is None or running_var is None:
+        return bias, False
+    shift = running_mean / (running_var + eps).sqrt() * (1 if weight is None else weight)
+    return (0 if bias is None else bias) - shift, False
+
+
+# From a call's arguments to its bias, and whether its channels come last.
+_BIAS: dict[Any, Callable[..., tuple[Tensor | None, bool]]] = {
+    functional.conv2d: lambda input, weight, bias=None, *_, **__: (bias, False),
+    functional.linear: lambda input, weight, bias=None: (bias, True),
+    functional.layer_norm: lambda input, normalized_shape, weight=None, bias=None, eps=0: (
+        bias,
+        True,
+    ),
+    functional.batch_norm: _batch_norm_bias,
+}

@@ -1,0 +1,28 @@
+"""FullGrad: the input term and every spatial bias term, each scaled to [0, 1], summed."""
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from dcapm.batch import Batch, Maps, maps
+from dcapm.classifier import Classifier
+from dcapm.methods._biases import decompose, require_convolutions
+
+REVISION = 1
+KINDS = ("picture",)
+ONE_PASS = True
+
+
+def check(network: nn.Module) -> None:
+    require_convolutions(network, "fullgrad")
+
+
+def attribute(net: Classifier, batch: Batch) -> Maps:
+    def render(term: Tensor) -> Tensor:
+        term = term.abs()
+        low, high = term.amin((1, 2, 3), keepdim=True), term.amax((1, 2, 3), keepdim=True)
+        scaled = term.sub_(low).sum(1, keepdim=True) / (high - low + 1e-6)
+        size = batch.inputs.shape[2:]
+        return functional.interpolate(scaled, size, mode="bilinear", align_corners=True)
+
+    found = decompose(net, batch, batch.inputs, render)
+    return maps(found.picture, found.score, note=found.notes)

@@ -1,0 +1,1 @@
+"""Commands for developers. They do not ship in the wheel."""

@@ -1,0 +1,217 @@
+"""Each metric against a hand-worked case or a naive loop."""
+
+import dataclasses
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy import ndimage, stats
+from torch.nn import functional
+from torch.testing import assert_close
+
+import dcapm
+from dcapm.features import blur
+from dcapm.metrics.insertion import rise_kernel
+from dcapm.metrics.road import impute
+from tests.networks import Awkward, Function, Linear, tiny_bert
+
+SUM = Function(lambda x: x.flatten(1).sum(1))
+
+
+def row_of(values):
+    return torch.tensor(values, dtype=torch.float64).view(1, 1, 1, -1)
+
+
+def score(model, x, attribution, metric, made_by="input_x_gradient", labels=None, **options):
+    """Scores for a map of our choosing."""
+    result = dataclasses.replace(dcapm.explain(model, x, made_by), attribution=attribution)
+    return dcapm.evaluate(model, x, result, {metric: options}, labels=labels).iloc[0]
+
+
+def test_diffid_by_hand():
+    x = row_of([1, 2, 3, 4])
+    row = score(SUM, x, x, "diffid", fractions=[0.5])
+    assert row["diffid_logit"] == pytest.approx((14 - 6) / 10)
+    assert row["missing"] == "diffid_accuracy: there is no label"
+
+
+def test_diffid_equals_a_loop_over_ranked_elements():
+    model, x = Awkward().double().eval(), torch.randn(1, 3, 7, 5).double()
+    attribution = torch.randn_like(x)
+    importance = attribution.abs().sum(1).expand(3, 7, 5).flatten()
+    target, gaps = model(x).argmax(), []
+    for tenth in range(1, 10):
+        outputs = []
+        for sign in (1, -1):
+            order = (sign * importance).argsort(stable=True)
+            flat, count = x.flatten().clone(), tenth * 105 // 10
+            flat[order[:count]] = flat[order[count:]].mean()
+            logits = model(flat.view_as(x))[0].detach()
+            outputs.append([logits.softmax(0)[target], logits[target], logits.argmax() == target])
+        gaps.append(np.subtract(*np.array(outputs, float)))
+    expected = np.mean(gaps, 0) / [1, model(x).max().item(), 1]
+    row = score(model, x, attribution, "diffid", labels=int(target))
+    assert list(row[["diffid", "diffid_logit", "diffid_accuracy"]]) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("fill", ["mean", "blur", "reference"])
+def test_reversing_a_ranking_negates_diffid(fill):
+    model, x, a = Awkward().double(), torch.randn(1, 3, 7, 5).double(), torch.rand(1, 1, 7, 5)
+    forward, back = (score(model, x, m.double(), "diffid", fill=fill).diffid for m in (a, 1 - a))
+    assert forward == pytest.approx(-back, abs=1e-12)
+    assert abs(forward) > 1e-4
+
+
+def test_ties_are_broken_by_the_seed_not_by_scan_order():
+    weights = torch.stack([torch.linspace(1, -1, 400), torch.zeros(400)]) / 20
+    model, x = Linear(weights), 1 + 0.01 * torch.rand(60, 1, 20, 20).double()
+    result = dcapm.explain(model, x, "random", target=0)
+    flat = dataclasses.replace(result, attribution=torch.ones_like(x))
+    found = dcapm.evaluate(model, x, flat, {"diffid": {"fill": "reference"}})["diffid"]
+    assert abs(found.mean()) < 3 * found.sem() < 0.05  # scan order would give about 0.9
+
+
+def test_the_blurs_equal_scipys():
+    impulse = np.zeros((11, 11))
+    impulse[5, 5] = 1
+    assert_close(
+        torch.outer(rise_kernel(), rise_kernel()).numpy(), ndimage.gaussian_filter(impulse, 5)
+    )
+    x = torch.rand(1, 1, 56, 70).double()
+    expected = ndimage.gaussian_filter(x[0, 0].numpy(), 4, mode="nearest", truncate=3)
+    assert_close(blur(x)[0, 0].numpy(), expected)
+
+
+@pytest.mark.parametrize("metric", ["insertion", "deletion"])
+def test_insertion_and_deletion_equal_a_loop(metric):
+    model, x = Awkward().double().eval(), torch.randn(1, 3, 8, 6).double()
+    attribution, target = torch.randn_like(x), model(x).argmax()
+    kernel = torch.outer(rise_kernel(), rise_kernel()).expand(3, 1, 11, 11)
+    blurred = functional.conv2d(x, kernel, padding=5, groups=3)
+    picture, end = (blurred.contiguous(), x) if metric == "insertion" else (x.clone(), 0 * x)
+    curve = [model(picture).softmax(1)[0, target].item()]
+    for pixels in attribution.sum(1).flatten().argsort(descending=True).split(12):
+        picture.view(3, -1)[:, pixels] = end.view(3, -1)[:, pixels]
+        curve.append(model(picture).softmax(1)[0, target].item())
+    row = score(model, x, attribution, metric, steps=4)
+    assert row[f"{metric}_curve"] == pytest.approx(curve)
+    assert row[metric] == pytest.approx(np.trapezoid(curve) / 4)
+
+
+def test_road_restores_constants_and_ramps():
+    removed = torch.rand(1, 1, 9, 9) < 0.7
+    assert_close(impute(torch.full((1, 3, 9, 9), 0.3), removed), torch.full((1, 3, 9, 9), 0.3))
+    ramp = (torch.arange(9.0)[:, None] + 2 * torch.arange(9.0)).double()[None, None]
+    inner = removed & functional.pad(torch.ones(7, 7, dtype=torch.bool), (1, 1, 1, 1))
+    assert_close(impute(ramp.masked_fill(inner, 99), inner), ramp)
+
+
+def test_road_is_least_relevant_less_most_relevant():
+    model, x = Function(lambda x: x.flatten(1)[:, 0] - 100), row_of([3, -1, 0, 5])
+    row = score(model, x, row_of([4, 3, 2, 1]), "road", fractions=[0.25], noise=0)
+    kept, filled = torch.tensor([3.0, -1.0]).sigmoid().tolist()
+    assert row["road_most_relevant_curve"] == pytest.approx([filled])
+    assert row["road"] == pytest.approx(kept - filled)
+
+
+@pytest.mark.parametrize(
+    ("attribution", "expected"), [([0, 0, 1, 1], 0), ([1, 1, 0, 0], 1), ([1, 1, 2, 2], 0.5)]
+)
+def test_non_sensitivity_by_hand(attribution, expected):
+    model = Function(lambda x: x.flatten(1)[:, 2:].sum(1))
+    for scale in (1, 1e-12):
+        row = score(
+            model,
+            row_of([1] * 4),
+            scale * row_of(attribution),
+            "non_sensitivity",
+            groups=2,
+            output="logit",
+        )
+        assert row["non_sensitivity"] == expected
+
+
+def test_entropy_of_equal_pixels():
+    assert score(
+        SUM, row_of([1] * 6), row_of([2, -2, 2, 0, 0, 0]), "entropy"
+    ).entropy == pytest.approx(math.log2(3))
+
+
+def test_completeness_by_hand():
+    x = row_of([1, 2, 3, 4])
+    assert score(SUM, x, x / 4, "completeness").completeness == pytest.approx(0.75)
+    assert "does not change" in score(SUM, 0 * x, x, "completeness")["missing"]
+
+
+@pytest.mark.parametrize(
+    ("second", "expected"), [([10, 10, 10, *range(3, 21)], 0.22625), ([0, 1, 2] + [0] * 18, 0)]
+)
+def test_dummy_consistency_by_hand(second, expected):
+    model = Function(lambda x: (x * row_of(second)).flatten(1).sum(1))  # saliency gives `second`
+    row = score(model, row_of([1] * 21), row_of(range(21)), "dummy_consistency", "saliency")
+    assert row["dummy_consistency"] == pytest.approx(expected)
+    assert row["dummy_consistency_scored"] == 2
+
+
+def test_dummy_consistency_is_missing_when_the_minimum_is_tied():
+    row = score(SUM, row_of([1] * 21), row_of([0, 0, 0, *range(3, 21)]), "dummy_consistency")
+    assert math.isnan(row["dummy_consistency"])
+    assert "no feature lies below the threshold" in row["missing"]
+
+
+def test_squaring_buys_the_listed_scores_but_not_the_kept_one():
+    model, x = Awkward().double(), torch.randn(6, 3, 16, 16).double()
+    names = ["dummy_consistency", "dummy_consistency_kept", "entropy"]
+    plain, squared = (
+        dcapm.evaluate(model, x, dcapm.explain(model, x, "saliency", power=p), names)
+        for p in (1, 2)
+    )
+    assert list(squared[names[1]]) == pytest.approx(list(plain[names[1]]), abs=1e-12)
+    assert (plain[names[1]] < 0.999).all()
+    assert (squared["entropy"] < plain["entropy"]).all()
+    assert squared[names[0]].mean() < plain[names[0]].mean() / 2
+
+
+def test_the_kept_score_is_spearmans_over_what_remains():
+    model, x = Awkward().double(), torch.randn(1, 3, 10, 10).double()
+    first = dcapm.explain(model, x, "ig")
+    size = first.attribution.abs().amax(1)
+    kept = (size > size.flatten().kthvalue(10).values).expand_as(x)
+    second = dcapm.explain(model, x * kept, "ig", first.target).attribution
+    expected = stats.spearmanr(first.attribution[kept], second[kept]).statistic
+    assert dcapm.evaluate(model, x, first, "dummy_consistency_kept").iat[0, 1] == pytest.approx(
+        expected
+    )
+
+
+def test_randomisation_tells_a_map_that_ignores_the_weights():
+    model, x = Awkward().double(), torch.randn(1, 3, 16, 16).double()
+    centre, saliency = (
+        dcapm.evaluate(model, x, dcapm.explain(model, x, name), "randomisation").iloc[0]
+        for name in ("centre", "saliency")
+    )
+    assert centre["randomisation_curve"] == pytest.approx([1] * 5)
+    assert saliency["randomisation"] == saliency["randomisation_curve"][-1] < 0.4
+    assert (
+        abs(
+            score(
+                model, x, torch.rand(1, 1, 16, 16).double(), "randomisation", "random"
+            ).randomisation
+        )
+        < 0.2
+    )
+    assert "constant" in score(model, x, torch.ones_like(x), "randomisation")["missing"]
+
+
+def test_removal_metrics_leave_special_tokens_in_place():
+    model, ids, seen = tiny_bert().double(), torch.randint(1, 30, (1, 14)), []
+    result = dcapm.explain(model, ids, "input_x_gradient")
+    ends = model.get_input_embeddings()(ids)[0, [0, -1]]
+    handle = model.register_forward_pre_hook(
+        lambda _, args, kwargs: seen.extend(kwargs["inputs_embeds"]), with_kwargs=True
+    )
+    with handle:
+        dcapm.evaluate(model, ids, result, ["paper", "insertion", "deletion"])
+    assert any(not text[1:-1].any() for text in seen)  # deletion's last point
+    assert all(torch.equal(text[[0, -1]], ends) for text in seen)
