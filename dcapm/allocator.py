@@ -7,7 +7,7 @@ M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
 def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks, not return them to the kernel and fault them in on each pass."""
+    """Have glibc reuse large blocks, instead of unmapping them and faulting them in each pass."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0)

@@ -179,8 +179,8 @@ def maps(attribution: Tensor, score_start: Tensor, steps: int | Tensor = 1, **kn
 Explained = Iterator[tuple[Batch, Maps]]
 
 
-def regroup(stream: Iterable[tuple[Batch, Maps]], size: Callable[[], int]) -> Explained:
-    """Join a stream's parts into groups of at least `size()` samples; the last may be smaller."""
+def regroup(stream: Iterable[tuple[Batch, Maps]], size: int) -> Explained:
+    """Join a stream's parts into groups of at least `size` samples; the last may be smaller."""
     batches: list[Batch] = []
     found: list[Maps] = []
     count = 0
@@ -188,7 +188,7 @@ def regroup(stream: Iterable[tuple[Batch, Maps]], size: Callable[[], int]) -> Ex
         batches.append(batch)
         found.append(part)
         count += len(batch)
-        if count >= size():
+        if count >= size:
             yield Batch.join(batches), Maps.join(found)
             batches, found, count = [], [], 0
     if batches:

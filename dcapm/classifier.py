@@ -181,7 +181,7 @@ class Classifier:
         if logits.ndim != 2 or len(logits) != len(points) or logits.shape[1] < 2:
             raise DcapmError(
                 f"The model must return one logit per class, of shape ({len(points)}, classes), "
-                f"not {tuple(logits.shape)}. For a single logit z, return torch.cat([-z, z], 1) / 2."
+                f"not {tuple(logits.shape)}. For a single logit z, use torch.cat([-z, z], 1) / 2."
             )
         return logits.to(points.dtype)
 

@@ -13,6 +13,7 @@ from dcapm.batch import NO_LABEL, Normalisation
 from dcapm.classifier import Classifier, require_bfloat16
 from dcapm.config import Config
 from dcapm.data import Content, Dataset, Item, dataset_loader, in_seeded_order
+from dcapm.embeddings import OnEmbeddings
 from dcapm.errors import DcapmError, cause
 from dcapm.features import Kind
 from dcapm.hashing import digest
@@ -97,6 +98,12 @@ class Job:
             more = ", ..." if len(strays) > 3 else ""
             notes.append(f"The model has no class {', '.join(strays[:3])}{more}: no label is kept.")
         return notes
+
+    def batch_size(self) -> int:
+        shape = self.model.encoder.shape
+        if isinstance(self.net.network, OnEmbeddings):
+            shape = (*shape, next(self.net.network.get_input_embeddings().parameters()).shape[1])
+        return self.net.rows_per_pass(shape)
 
     def label(self, item: Item) -> int:
         label = None if item.label is None else self.labels[item.label]

@@ -96,7 +96,6 @@ class _Work:
             self.bar.mininterval = self.bar.maxinterval = 15  # a log file keeps every line
         self.explained = 0.0
         self.setting = Setting(job.config.seed, job.normalisation, job.pool, progress=self._advance)
-        self.size = 1  # samples per batch, known once one has been read
 
     def _advance(self, explanations: float) -> None:
         self.explained += explanations
@@ -107,8 +106,8 @@ class _Work:
         count, done = len(scoring) + len(explaining), 0
         self.bar.total = len(explaining) + count * (again or 0.1)
         with self.bar:
-            stream = itertools.chain(self._recall(scoring, explaining), self._explain(explaining))
-            for batch, found in regroup(stream, lambda: self.size):
+            stream = itertools.chain(self._recall(scoring), self._explain(explaining))
+            for batch, found in regroup(stream, self.job.batch_size()):
                 before = self.explained
                 powered = found.replace(
                     attribution=raised(found.attribution, self.job.method.power)
@@ -121,7 +120,7 @@ class _Work:
     def _batches(self, positions: list[int]) -> Iterator[Batch]:
         """Decode samples a batch at a time. One that cannot be read gets a failed row."""
         job, waiting = self.job, iter(positions)
-        while chunk := list(itertools.islice(waiting, self.size)):
+        while chunk := list(itertools.islice(waiting, job.batch_size())):
             samples, failed = {}, []
             for position in chunk:
                 row, item = self._begin(position), job.items[position]
@@ -149,22 +148,14 @@ class _Work:
             )
             for position, answer in zip(samples, predicted.tolist(), strict=True):
                 self.rows[position]["predicted"] = answer
-            self.size = job.net.rows_per_pass(batch.features.shape)
             yield batch.replace(index=list(samples))
 
-    def _recall(self, positions: list[int], explaining: list[int]) -> Explained:
-        """Stored maps. A damaged one is added to `explaining`."""
+    def _recall(self, positions: list[int]) -> Explained:
+        """Stored maps."""
         for sample in (s for batch in self._batches(positions) for s in batch.split(1)):
-            row = self.rows[sample.index[0]]
-            try:
-                found, row["seconds"] = self.store.attribution(
-                    row["attribution"], str(self.job.device)
-                )
-            except DcapmError as error:
-                self.bar.write(f"{error} It is computed again.", file=sys.stderr)
-                explaining.append(sample.index[0])
-            else:
-                yield sample, found
+            row, device = self.rows[sample.index[0]], str(self.job.device)
+            found, row["seconds"] = self.store.attribution(row["attribution"], device)
+            yield sample, found
 
     def _explain(self, positions: list[int]) -> Explained:
         """New maps, each stored as it ends. A sample's time is its share of the passes so far."""

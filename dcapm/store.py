@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import load, save
 from torch import Tensor
 
 from dcapm.batch import Maps, maps
@@ -69,7 +69,16 @@ class Store:
         return name
 
     def has_attribution(self, key: str) -> bool:
-        return self._path("attributions", key, "safetensors").exists()
+        """Reads the header, which gives away a file that was cut short."""
+        path = self._path("attributions", key, "safetensors")
+        try:
+            with safe_open(path, "pt"):
+                return True
+        except SafetensorError:
+            print(f"{path} is damaged, so its map is computed again.", file=sys.stderr)
+        except FileNotFoundError:
+            pass
+        return False
 
     def save_attribution(self, key: str, found: Maps, seconds: float) -> None:
         """One sample's map, before any power."""
@@ -86,9 +95,7 @@ class Store:
         try:
             with safe_open(path, "pt") as file:
                 facts = file.metadata()
-                tensors = {
-                    name: file.get_tensor(name).to(device, copy=True) for name in file.keys()
-                }
+            tensors = {name: t.to(device) for name, t in load(path.read_bytes()).items()}
         except (SafetensorError, FileNotFoundError) as error:
             raise DcapmError(f"{path} is missing or damaged ({cause(error)}).") from None
         _check_format(int(facts["format"]), path)
@@ -191,7 +198,7 @@ def load_results(output_dir: str | Path = "outputs") -> "pd.DataFrame":
 
 
 def load_attribution(row: Mapping[str, Any], output_dir: str | Path = "outputs") -> Tensor:
-    """The map behind one row of `load_results`. A text's is padded with zeros to the token limit."""
+    """The map behind a row of `load_results`. A text's is padded with zeros to the limit."""
     if row["status"] == "failed":
         raise DcapmError(f"{row['sample_id']} has no map: {row['reason']}.")
     found, _ = Store(output_dir).attribution(row["attribution"])

@@ -75,9 +75,9 @@ def test_evaluate_refuses_what_does_not_fit():
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_the_callers_grad_mode_does_not_matter(mode):
     model = Awkward()
-    expected = dcapm.explain(model, X, "ig").attribution
+    expected = dcapm.explain(model, X, "ig", 0).attribution
     with mode():
-        assert_close(dcapm.explain(model, X.clone(), "ig").attribution, expected)
+        assert_close(dcapm.explain(model, X.clone(), "ig", 0).attribution, expected)
 
 
 def test_a_model_that_overwrites_its_input():
@@ -113,11 +113,11 @@ def test_a_rewrite_that_changes_the_function_is_rejected():
 
 def test_a_large_model_that_needs_contiguous_tensors_still_works(monkeypatch):
     model = Awkward()
-    expected = dcapm.explain(model, X, "ig").attribution
+    expected = dcapm.explain(model, X, "ig", 0).attribution
     monkeypatch.setattr(classifier, "WORTH_A_COPY", 0)
-    assert_close(dcapm.explain(model, X, "ig").attribution, expected)
+    assert_close(dcapm.explain(model, X, "ig", 0).attribution, expected)
     model.head.weight.data *= 2  # no copy outlives a call
-    assert_close(dcapm.explain(model, X, "ig").attribution, 2 * expected)
+    assert_close(dcapm.explain(model, X, "ig", 0).attribution, 2 * expected)
 
 
 def test_mixed_precision_stops_where_it_would_crawl(monkeypatch):

@@ -1,4 +1,4 @@
-"""Datasets: one module here per `source` in `conf/dataset/`. Nothing is decoded until it is used."""
+"""Datasets: one module here per `source` in `conf/dataset/`. Opening one decodes nothing."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field

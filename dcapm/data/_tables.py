@@ -38,10 +38,9 @@ def read_table(path: Path, required: list[str], encoding: str | None = None) -> 
                 if twice := [name for name in wanted if columns.count(name) > 1]:
                     raise DcapmError(f"{path} has two columns called {twice[0]!r}.")
                 return Table(columns, _rows(path, lines, delimiter, columns, skipped + 1))
+    names = ", ".join(map(repr, required))
     start = re.split("[\r\n]", text.strip()[:120])[0]
-    raise DcapmError(
-        f"{path} has no header with {', '.join(map(repr, required))}. It begins: {start}"
-    )
+    raise DcapmError(f"{path} has no header with {names}. It begins: {start}")
 
 
 def _decode(path: Path, encoding: str | None) -> str:

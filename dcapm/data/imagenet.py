@@ -35,7 +35,7 @@ def _folders(split: Path, wnids: list[str]) -> list[Item]:
     stray = next((path for path in paths if path.parent.name not in labels), None)
     if stray or not paths:
         raise DcapmError(
-            f"Expected {split}/<wnid>/*.JPEG, but found {stray or 'nothing'}. Get the archives from "
+            f"Expected {split}/<wnid>/*.JPEG, but found {stray or 'nothing'}. Get it from "
             "https://image-net.org; torchvision.datasets.ImageNet sorts them into folders."
         )
     return [Item(f"{p.parent.name}/{p.name}", p.read_bytes, labels[p.parent.name]) for p in paths]

@@ -78,14 +78,14 @@ class Method:
         """The maps of one batch, in its order."""
         numbered = batch.replace(index=list(range(len(batch))))
         parts = numbered.split(net.rows_per_pass(batch.features.shape))
-        ((done, found),) = regroup(self.stream(net, parts), lambda: len(batch))
+        ((done, found),) = regroup(self.stream(net, parts), len(batch))
         if done.index != numbered.index:
             found = found[sorted(numbered.index, key=done.index.__getitem__)]
         return found.replace(attribution=raised(found.attribution, self.power))
 
 
 def raised(attribution: Tensor, power: float) -> Tensor:
-    """Maps raised to a power, with their signs. They widen to float64 if float32 would lose them."""
+    """Maps raised to a power, with their signs. In float64 if float32 would lose them."""
     if power == 1:
         return attribution
     exact = attribution.sign() * attribution.double().abs() ** power

@@ -34,8 +34,8 @@ def require_convolutions(network: nn.Module, method: str) -> None:
         isinstance(m, nn.Conv2d) for m in network.modules()
     ):
         raise DcapmError(
-            f"{method} needs a convolutional network. On this one use dcapm, ig, eg, rfa, lpi, agi, "
-            "saliency, input_x_gradient, smoothgrad, guided_ig or, on a transformer, gradcam."
+            f"{method} needs a convolutional network. On this one use dcapm, ig, eg, rfa, lpi, "
+            "agi, saliency, input_x_gradient, smoothgrad, guided_ig or, on a transformer, gradcam."
         )
 
 

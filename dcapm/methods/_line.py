@@ -16,7 +16,7 @@ Starts = Callable[[Tensor, Tensor], Tensor]
 def walk(
     net: Classifier, batch: Batch, starts: Starts, t: Tensor
 ) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor]]:
-    """Rows, nodes, f and (x - r) * g at the points r + t * (x - r), a pass at a time. t is (N, K)."""
+    """Rows, nodes, f and (x - r) * g at r + t * (x - r), a pass at a time. t is (N, K)."""
     for rows, nodes in net.pairs(batch, t.shape[1]):
         start = starts(rows, nodes)
         span = batch.inputs[rows] - start

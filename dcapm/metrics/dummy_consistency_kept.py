@@ -1,4 +1,4 @@
-"""What the axiom says (I.6): with the dummies gone, do the other features keep their attribution?"""
+"""The axiom (I.6): with the dummies gone, do the other features keep their attribution?"""
 
 from collections.abc import Mapping
 from typing import Any

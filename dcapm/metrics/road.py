@@ -40,8 +40,8 @@ def score(case: Case, *, fractions: list[Fraction], noise: NonNegative) -> dict[
 def impute(pictures: Tensor, removed: Tensor) -> Tensor:
     """Set each removed pixel (N, 1, H, W) to the weighted mean of its 8 neighbours.
 
-    The system is symmetric positive definite, so conjugate gradients solve all pictures and channels
-    at once. Each stops by its own residual, which keeps a result independent of its batch.
+    The system is symmetric positive definite, so conjugate gradients solve all pictures and
+    channels at once. Each stops by its own residual, so a result does not depend on its batch.
     """
     hole = removed.to(pictures.dtype)
     weight = _around(torch.ones_like(hole[:1]))

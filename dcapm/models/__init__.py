@@ -58,6 +58,6 @@ def loading(checkpoint: str, remedy: str = "") -> Iterator[None]:
         raise
     except Exception as error:  # the hub client and each library have their own families of errors
         raise DcapmError(
-            f"Could not load {checkpoint!r} ({cause(error)}). Check the name and your connection to "
+            f"Could not load {checkpoint!r} ({cause(error)}). Check the name and your access to "
             f"huggingface.co, or give a local folder as model.checkpoint.{remedy}"
         ) from error

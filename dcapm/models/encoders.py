@@ -38,6 +38,10 @@ class PictureEncoder:
     normalisation: Normalisation
     interpolation: str
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return 3, self.height, self.width
+
     def __call__(self, content: Any) -> Encoded:
         resampling = Image.Resampling[self.interpolation.upper()]
         pixels = np.array(decode(content).resize((self.width, self.height), resampling))
@@ -54,6 +58,10 @@ class TextEncoder:
 
     tokenizer: Any
     max_tokens: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.max_tokens,)
 
     def __call__(self, content: Any) -> Encoded:
         text = " ".join(content.split())[: 200 * self.max_tokens]  # the rest would be cut anyway
@@ -78,6 +86,8 @@ class TextEncoder:
 
 
 class TableEncoder:
+    shape: tuple[int, ...] = (3,)  # the toy datasets' two features and their noise
+
     def __call__(self, content: Any) -> Encoded:
         return Encoded(torch.tensor(content, dtype=torch.float32))
 

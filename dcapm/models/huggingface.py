@@ -40,7 +40,7 @@ def load(
         encoder = _text_encoder(name, max_tokens, network) if text else _picture_encoder(name)
     if report["missing_keys"] and not classes:
         raise DcapmError(
-            f"{checkpoint!r} is no classifier: it has no weights for {min(report['missing_keys'])}, "
+            f"{checkpoint!r} is no classifier: it lacks {min(report['missing_keys'])}, "
             "so its answers would be random. Name a fine-tuned checkpoint."
         )
     labels = sorted(network.config.id2label.items())

@@ -52,9 +52,9 @@ def load(
     encoder: Encoder = PictureEncoder(
         size, size, Normalisation(tuple(mean), tuple(std)), interpolation
     )
-    shape: tuple[int, ...] = (3, size, size)
     if kind == "table":
-        encoder, shape = TableEncoder(), (3,)
+        encoder = TableEncoder()
+    shape = encoder.shape
     try:
         with frozen(network):
             output = network(torch.zeros(1, *shape))

@@ -80,7 +80,7 @@ def predict(model: Model, items: Sequence[Item], device: torch.device, title: st
 def _features(model: Model, head: nn.Module, items: Sequence[Item], device: torch.device) -> Tensor:
     """What the head is given for each item, computed once."""
     seen: list[Tensor] = []
-    # Channels-last is a third faster. The hook must be on the network that runs, so no copy is used.
+    # The hook must be on the network that runs, so this takes its faster layout but no copy.
     network = model.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     with frozen(network), watching([head], before=lambda _, args: seen.append(args[0].cpu())):
         for start in tqdm(range(0, len(items), 8), "features", unit_scale=8, delay=1, leave=False):

@@ -79,7 +79,7 @@ def _photos(job: Job, shown: list[Shown]) -> Figure:
         heat = sample.importance.view(height, width).numpy()
         # A few pixels can hold most of a map, and would leave the rest black.
         top = np.percentile(heat, 99) or heat.max() or 1
-        left.imshow(photo.permute(1, 2, 0))
+        left.imshow(photo.permute(1, 2, 0).numpy())
         right.imshow(heat / top, cmap="inferno", vmin=0, vmax=1)
         if sample.item.objects and (covered := sample.item.objects()).any():
             for axis in (left, right):
@@ -108,18 +108,25 @@ def _name(prefix: str, name: str | None) -> str:
 
 
 def _points(shown: list[Shown]) -> Figure:
-    points = torch.stack([sample.encoded.inputs for sample in shown])
+    points = torch.stack([sample.encoded.inputs for sample in shown]).numpy()
     values = torch.stack([sample.attribution for sample in shown])
     empty = (values == 0).all(1)
     shares = (values / values.abs().sum(1, keepdim=True))[~empty]
     figure = Figure((11, 3.8), layout="constrained")
     axes = figure.subplots(1, 3, sharex=True, sharey=True)
     for axis, name, share in zip(axes, ("x1", "x2", "x3 (noise)"), shares.T, strict=True):
-        axis.scatter(*points[empty, :2].T, marker="x", color="grey", s=12, linewidths=0.6)
+        axis.scatter(*points[empty.numpy(), :2].T, marker="x", color="grey", s=12, linewidths=0.6)
         dots = axis.scatter(
-            *points[~empty, :2].T, c=share, cmap="RdBu_r", vmin=-1, vmax=1, s=16, ec="grey", lw=0.3
+            *points[~empty.numpy(), :2].T,
+            c=share.numpy(),
+            cmap="RdBu_r",
+            vmin=-1,
+            vmax=1,
+            s=16,
+            ec="grey",
+            lw=0.3,
         )
-        mean = f": {share.abs().mean():.1%} of the attribution" if len(share) else ""
+        mean = f": mean share {share.abs().mean():.1%}" if len(share) else ""
         axis.set(title=name + mean, xlabel="x1")
     axes[0].set_ylabel("x2")
     figure.colorbar(dots, ax=axes, label="share of the point's attribution (x: empty map)")
