@@ -4,7 +4,7 @@ READY := .venv/.installed
 # The releases behind the figures in docs/. Any that pyproject.toml allows will do: make TORCH=
 TORCH ?= torch==2.14.1 torchvision==0.29.1
 
-.PHONY: install demo test test-slow bench
+.PHONY: install demo test test-slow bench bench-peers
 
 install: $(READY)
 
@@ -27,3 +27,6 @@ test-slow: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m scripts.bench $(ARGS)
+
+bench-peers: $(READY)
+	$(BIN)/python -m scripts.bench_peers

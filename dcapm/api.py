@@ -67,7 +67,7 @@ def explain(
     from. `options` are the keys of `conf/method/<method>.yaml`. The model and the inputs are left
     as they were.
     """
-    extras = {
+    extras: dict[str, Any] = {
         "attention_mask": attention_mask,
         "special_tokens_mask": special_tokens_mask,
         "labels": labels,
@@ -94,12 +94,8 @@ def explain(
             "The model's logit or its gradient is NaN or infinite for the inputs at "
             f"{found.failed.nonzero()[:, 0].tolist()}."
         )
-    fields = {"target": batch.target, "status": found.status} | vars(found)
-    for name, value in fields.items():
-        if isinstance(value, Tensor):
-            fields[name] = value.to(inputs.device).contiguous()
     return Result(
-        **fields,
+        **_moved({"target": batch.target, "status": found.status} | vars(found), inputs.device),
         method=method,
         options=chosen.all_options,
         seed=seed,
@@ -130,7 +126,7 @@ def evaluate(
 
     from dcapm.metrics import Case, load_metrics, score_columns
 
-    given = {
+    given: dict[str, Any] = {
         "attention_mask": attention_mask,
         "special_tokens_mask": special_tokens_mask,
         "labels": labels,
@@ -151,8 +147,7 @@ def evaluate(
         if shape not in (batch.features.shape, batch.features.map_shape):
             raise DcapmError(f"Maps of shape {tuple(shape)} do not belong to these inputs.")
         fields = {name: getattr(result, name) for name in Maps.__dataclass_fields__}
-        device = batch.inputs.device
-        found = Maps(**{n: v.to(device) if isinstance(v, Tensor) else v for n, v in fields.items()})
+        found = Maps(**_moved(fields, batch.inputs.device))
         # Many passes' worth at a time: enough to refill paths, with bounded working memory.
         size = 8 * net.rows_per_pass(batch.features.shape)
         for case in Case(batch, found, net, method).split(size):
@@ -161,6 +156,11 @@ def evaluate(
                 columns = score_columns({name: each[row] for name, each in scores.items()})
                 rows.append({"status": status} | columns)
     return pd.DataFrame(rows)
+
+
+def _moved(fields: dict[str, Any], device: torch.device) -> dict[str, Any]:
+    tensors = {n: v.to(device).contiguous() for n, v in fields.items() if isinstance(v, Tensor)}
+    return fields | tensors
 
 
 def _check_arguments(model: nn.Module, inputs: Tensor, batch_size: int | str) -> None:
@@ -193,6 +193,5 @@ def _batch(
         pool, reference = reference.detach().to(net.device or inputs.device, inputs.dtype), None
     statistics = (torch.as_tensor(part, dtype=torch.float64) for part in normalisation or ())
     scaling = Normalisation(*(tuple(part.flatten().tolist()) for part in statistics))
-    return make_batch(
-        net, inputs, Setting(seed, scaling, pool, trace), target, reference, **extras
-    )[0]
+    setting = Setting(seed, scaling, pool, trace)
+    return make_batch(net, inputs, setting, target, reference, **extras)

@@ -29,9 +29,9 @@ class Rows:
         numbers = index.tolist() if isinstance(index, Tensor) else index
 
         def take(value: Any) -> Any:
-            if isinstance(value, list) and isinstance(numbers, list):
-                return [value[number] for number in numbers]
-            return value[index] if isinstance(value, Tensor | Rows | list) else value
+            if isinstance(value, list):
+                return value[numbers] if isinstance(numbers, slice) else [value[n] for n in numbers]
+            return value[index] if isinstance(value, Tensor | Rows) else value
 
         return self.replace(**{name: take(value) for name, value in vars(self).items()})
 

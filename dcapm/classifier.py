@@ -51,10 +51,15 @@ class Classifier:
         self._accelerate = accelerate and large and self.dtype == torch.float32
         self._fast: nn.Module | None = None
         self._checked = False
+        self._expected: dict[str, int] = {}
         self.passes = 0  # inputs that have gone through the network
         norms = (m for m in network.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm))
         if any(norm.running_mean is None for norm in norms):
             self.batch_size = 1  # batch statistics would let samples change each other's maps
+
+    def expect_class(self, name: str, number: int) -> None:
+        """Have the next pass confirm that the class exists, which saves a pass just for that."""
+        self._expected[name] = number
 
     def rows_per_pass(self, shape: tuple[int, ...]) -> int:
         """How many inputs of this shape go through the network at once."""
@@ -183,6 +188,10 @@ class Classifier:
                 f"The model must return one logit per class, of shape ({len(points)}, classes), "
                 f"not {tuple(logits.shape)}. For a single logit z, use torch.cat([-z, z], 1) / 2."
             )
+        while self._expected:
+            name, number = self._expected.popitem()
+            if number >= (count := logits.shape[1]):
+                raise DcapmError(f"{name} holds {number}, but the classes are 0 to {count - 1}.")
         return logits.to(points.dtype)
 
 

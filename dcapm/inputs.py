@@ -31,8 +31,8 @@ def make_batch(
     labels: Classes = None,
     attention_mask: Tensor | None = None,
     special_tokens_mask: Tensor | None = None,
-) -> tuple[Batch, Tensor]:
-    """The batch, and each input's predicted class. A `target` of None is that class."""
+) -> Batch:
+    """A `target` of None is the predicted class."""
     kind = kind_of(net, inputs, attention_mask)
     inputs = _floats(net, inputs, kind)
     features = Features(kind, tuple(inputs.shape[1:]))
@@ -44,16 +44,16 @@ def make_batch(
     if kind == "picture" and not channels <= {1, inputs.shape[1]}:
         raise DcapmError(f"normalisation needs a mean and a std for {inputs.shape[1]} channels.")
 
-    logits = net.logits(inputs, present if kind == "text" else None)
-    predicted, classes = logits.argmax(1), logits.shape[1]
+    if target is None:
+        target = net.logits(inputs, present if kind == "text" else None).argmax(1)
     contents = (
         [x[real] for x, real in zip(inputs, present, strict=True)] if kind == "text" else None
     )
-    batch = Batch(
+    return Batch(
         inputs=inputs,
         reference=_reference(reference, inputs),
-        target=predicted if target is None else _classes("target", target, predicted, 0, classes),
-        label=_classes("labels", NO_LABEL if labels is None else labels, predicted, -1, classes),
+        target=_classes(net, "target", target, inputs, 0),
+        label=_classes(net, "labels", NO_LABEL if labels is None else labels, inputs, NO_LABEL),
         present=present,
         removable=removable,
         seeds=[seed_from(setting.seed, x.float()) for x in contents or inputs],
@@ -61,7 +61,6 @@ def make_batch(
         features=features,
         setting=setting,
     )
-    return batch, predicted
 
 
 def _floats(net: Classifier, inputs: Tensor, kind: Kind) -> Tensor:
@@ -115,16 +114,15 @@ def _reference(reference: Tensor | float | None, inputs: Tensor) -> Tensor:
         ) from None
 
 
-def _classes(name: str, given: Any, like: Tensor, lowest: int, classes: int) -> Tensor:
+def _classes(net: Classifier, name: str, given: Any, inputs: Tensor, lowest: int) -> Tensor:
+    count = len(inputs)
     try:
-        values = torch.as_tensor(given, device=like.device)
+        values = torch.as_tensor(given, device=inputs.device)
     except (TypeError, ValueError, RuntimeError):
         values = None
-    if values is None or values.is_floating_point() or values.shape not in ((), like.shape):
-        raise DcapmError(f"{name} must be one class number, or {len(like)}: one for each input.")
-    wrong = values[(values < lowest) | (values >= classes)]
-    if len(wrong):
-        raise DcapmError(
-            f"{name} holds {int(wrong[0])}, but the model's classes are 0 to {classes - 1}."
-        )
-    return values.long().expand_as(like).clone()
+    if values is None or values.is_floating_point() or values.shape not in ((), (count,)):
+        raise DcapmError(f"{name} must be one class number, or {count}: one for each input.")
+    if values.min() < lowest:
+        raise DcapmError(f"{name} holds {int(values.min())}, but classes are counted from 0.")
+    net.expect_class(name, int(values.max()))
+    return values.long().expand(count).clone()

@@ -99,7 +99,7 @@ class _Work:
 
     def _advance(self, explanations: float) -> None:
         self.explained += explanations
-        self.bar.update(min(explanations, self.bar.total - self.bar.n))
+        self.bar.update(min(explanations, (self.bar.total or 0) - self.bar.n))
 
     def finish(self, scoring: list[int], explaining: list[int]) -> None:
         again = sum(metric.explanations for metric in self.job.metrics)
@@ -138,16 +138,15 @@ class _Work:
             if not samples:
                 continue
             items = [job.items[position] for position in samples]
-            targets: Any = (
-                None if job.target_rule == "predicted" else [job.target(i) for i in items]
-            )
-            inputs, attention, special, _ = stack(list(samples.values()))
+            inputs, mask, special, _ = stack(list(samples.values()))
             labels = [job.label(item) for item in items]
-            batch, predicted = make_batch(
-                job.net, inputs, self.setting, targets, job.reference, labels, attention, special
+            batch = make_batch(
+                job.net, inputs, self.setting, None, job.reference, labels, mask, special
             )
-            for position, answer in zip(samples, predicted.tolist(), strict=True):
+            for position, answer in zip(samples, batch.target.tolist(), strict=True):
                 self.rows[position]["predicted"] = answer
+            if job.target_rule != "predicted":
+                batch.target = batch.target.new_tensor([job.target(item) for item in items])
             yield batch.replace(index=list(samples))
 
     def _recall(self, positions: list[int]) -> Explained:

@@ -29,7 +29,7 @@ X = torch.rand(2, 3, 8, 8, generator=torch.Generator().manual_seed(0))
         ({"power": 0}, "above 0"),
         ({"target": [0, 1, 2]}, "one for each input"),
         ({"target": 4}, "classes are 0 to 3"),
-        ({"target": -1}, "classes are 0 to 3"),
+        ({"target": -1}, "counted from 0"),
         ({"reference": torch.zeros(5, 5)}, "does not broadcast"),
         ({"method": "eg"}, "pass some as reference="),
         ({"method": "agi", "inputs": X - 1}, "normalisation="),
@@ -150,7 +150,8 @@ def test_padding_changes_no_attribution(family, side):
 def test_the_api_needs_only_torch_pandas_and_their_dependencies():
     code = """
 import sys
-for name in "hydra omegaconf datasets transformers scipy sklearn matplotlib pooch platformdirs".split():
+absent = "hydra omegaconf datasets transformers scipy sklearn matplotlib pooch platformdirs"
+for name in absent.split():
     sys.modules[name] = None
 import torch, dcapm, scripts.bench
 from dcapm.options import choices

@@ -171,7 +171,8 @@ from pathlib import Path
 from dcapm import DcapmError
 from dcapm.data import imagenet, imdb, waterbirds
 root = Path("absent")
-for data in imagenet.load(root), waterbirds.load(root, may_split_test=False), imdb.load(root, shuffle=False):
+birds = waterbirds.load(root, may_split_test=False)
+for data in imagenet.load(root), birds, imdb.load(root, shuffle=False):
     item = data.items[1]
     print(item.id, data.classes[item.label], item.group, item.read())
 try:

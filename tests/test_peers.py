@@ -117,7 +117,7 @@ def test_fullgrads_terms_sum_to_the_logit(name):
     model, x = pretrained(name)
     with frozen(model):
         net = Classifier(model, accelerate=False)
-        found = decompose(net, make_batch(net, x, Setting(0))[0], x, lambda term: 0)
+        found = decompose(net, make_batch(net, x, Setting(0)), x, lambda term: 0)
         torch.testing.assert_close(found.total, model(x).amax(1), rtol=1e-4, atol=0)
 
 
@@ -126,7 +126,7 @@ def test_the_fast_copy_is_used_and_computes_the_same(name):
     model, x = pretrained(name)
     with frozen(model):
         fast, plain = Classifier(model), Classifier(model, accelerate=False)
-        batch, _ = make_batch(fast, x, Setting(0))
+        batch = make_batch(fast, x, Setting(0))
         (score, gradient), (expected, slope) = (net.gradient(batch, x) for net in (fast, plain))
     assert not any(isinstance(layer, torch.nn.BatchNorm2d) for layer in fast._fast.modules())
     assert distance(score, expected) < 1e-5

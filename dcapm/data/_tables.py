@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,7 +38,7 @@ def read_table(path: Path, required: list[str], encoding: str | None = None) -> 
                     raise DcapmError(f"{path} has two columns called {twice[0]!r}.")
                 return Table(columns, _rows(path, lines, delimiter, columns, skipped + 1))
     names = ", ".join(map(repr, required))
-    start = re.split("[\r\n]", text.strip()[:120])[0]
+    start = text.strip()[:120].partition("\n")[0].strip()
     raise DcapmError(f"{path} has no header with {names}. It begins: {start}")
 
 
@@ -75,7 +74,7 @@ def _rows(
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise DcapmError(
-            f"{path}, line {line}: {error}. Put a text that holds {delimiter!r} or a quote in double "
-            "quotes, and double the quotes inside it."
+            f"{path}, line {line}: {error}. Put a text that holds {delimiter!r} or a quote in "
+            "double quotes, and double the quotes inside it."
         ) from None
     return rows

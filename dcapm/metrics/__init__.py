@@ -118,7 +118,7 @@ def load_metrics(
 ) -> list[Metric]:
     """Metrics by name or preset, with any options over their defaults."""
     names = [wanted] if isinstance(wanted, str) else list(wanted)
-    metrics = {}
+    metrics: dict[str, Metric] = {}
     for name in names:
         if name not in choices("metric"):
             raise unknown("metric", name, choices("metric"))

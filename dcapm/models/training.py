@@ -81,7 +81,7 @@ def _features(model: Model, head: nn.Module, items: Sequence[Item], device: torc
     """What the head is given for each item, computed once."""
     seen: list[Tensor] = []
     # The hook must be on the network that runs, so this takes its faster layout but no copy.
-    network = model.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network = model.network.to(memory_format=torch.channels_last)
     with frozen(network), watching([head], before=lambda _, args: seen.append(args[0].cpu())):
         for start in tqdm(range(0, len(items), 8), "features", unit_scale=8, delay=1, leave=False):
             _logits(network, encoded(model, items[start : start + 8]), device)

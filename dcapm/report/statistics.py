@@ -27,4 +27,5 @@ def estimate(values: Iterable[float]) -> Estimate:
     if len(known) < 2:
         return Estimate(known[0] if len(known) else np.nan, np.nan, np.nan, len(known))
     found = bootstrap((known,), np.mean, n_resamples=2000, batch=100, method="percentile", rng=0)
-    return Estimate(known.mean(), *found.confidence_interval, len(known))
+    low, high = found.confidence_interval
+    return Estimate(known.mean(), low, high, len(known))

@@ -1,0 +1,82 @@
+"""What the benchmarks share: networks to time, clocks, and a process for each case."""
+
+import multiprocessing
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+import timm
+import torch
+import torchvision
+from torch import nn
+
+from dcapm.allocator import keep_freed_memory
+from dcapm.classifier import Precision, require_bfloat16
+from dcapm.errors import DcapmError
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+PHOTO = (3, 224, 224)
+
+
+def precisions() -> list[Precision]:
+    try:
+        require_bfloat16(DEVICE)
+    except DcapmError:
+        return ["fp32"]
+    return ["fp32", "mixed"]
+
+
+def taking_turns(sides: dict[str, Callable[[], float]], repeats: int) -> dict[str, list[float]]:
+    """Each side's times. They alternate, so drift hits all alike; the first round only warms up."""
+    rounds = [{name: side() for name, side in sides.items()} for _ in range(repeats + 1)]
+    return {name: [times[name] for times in rounds[1:]] for name in sides}
+
+
+def compared(peer: list[float], times: dict[str, list[float]]) -> list[str]:
+    """Table cells: the peer's time, then ours and the ratio in each precision."""
+    cells = [spread([1e3 * t for t in peer], " ms")]
+    for precision in ("fp32", "mixed"):
+        if ours := times.get(precision):
+            ratios = [theirs / own for theirs, own in zip(peer, ours, strict=True)]
+            cells += [spread([1e3 * t for t in ours], " ms"), spread(ratios, "x")]
+        else:
+            cells += ["not measured"] * 2
+    return cells
+
+
+def network(name: str) -> nn.Module:
+    torch.manual_seed(0)
+    model = torchvision.models.vgg16() if name == "vgg16" else timm.create_model(name)
+    with torch.no_grad():
+        for norm in (layer for layer in model.modules() if isinstance(layer, nn.BatchNorm2d)):
+            nn.init.ones_(norm.weight)  # timm starts some at zero, which would mute whole blocks
+            norm.momentum = 1.0
+        model.train()(torch.randn(4, *PHOTO))  # statistics that keep activations of order one
+    return model.eval().to(DEVICE)
+
+
+def now() -> float:
+    if DEVICE.type == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def peak_gigabytes() -> float:
+    if DEVICE.type == "cuda":
+        return torch.cuda.max_memory_allocated() / 1e9
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+
+
+def isolated(case: Callable[..., Any], *arguments: Any) -> Any:
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, initializer=keep_freed_memory) as pool:
+        return pool.submit(case, *arguments).result()
+
+
+def spread(values: list[float], unit: str) -> str:
+    return f"{statistics.median(values):.1f}{unit} ({min(values):.1f} to {max(values):.1f})"
