@@ -41,8 +41,8 @@ def accelerated(
 ) -> nn.Module | None:
     """Fold batch norms and lay out the weights for speed; None if the network does not allow it.
 
-    `probe` runs a network on one input. A network is arbitrary Python, so the rewrite is accepted
-    only if it gives the same logits there.
+    `probe` runs a network on a fixed input. A network is arbitrary Python, so the rewrite is
+    accepted only if it gives the same logits there.
     """
     shared = {id(t): t for t in itertools.chain(network.parameters(), network.buffers())}
     try:

@@ -191,6 +191,8 @@ def _batch(
                 f"reference=, in a tensor of shape (M, {', '.join(map(str, inputs.shape[1:]))})."
             )
         pool, reference = reference.detach().to(net.device or inputs.device, inputs.dtype), None
+    if normalisation is not None and len(normalisation) != 2:
+        raise DcapmError("normalisation must be a pair: (mean, std).")
     statistics = (torch.as_tensor(part, dtype=torch.float64) for part in normalisation or ())
     scaling = Normalisation(*(tuple(part.flatten().tolist()) for part in statistics))
     setting = Setting(seed, scaling, pool, trace)

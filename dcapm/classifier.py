@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 
 from dcapm.accelerate import accelerated
-from dcapm.batch import Batch
+from dcapm.batch import Batch, Setting
 from dcapm.embeddings import OnEmbeddings, reads_text
 from dcapm.errors import DcapmError
 from dcapm.hashing import generator
@@ -39,7 +40,8 @@ class Classifier:
     ) -> None:
         self.network = OnEmbeddings(network) if reads_text(network) else network
         self.precision, self.batch_size = precision, batch_size
-        self.cache: dict[Any, Any] = {}  # for what a method works out once per network
+        # For what a method works out once per network and job. It goes when the job does.
+        self.cache: WeakKeyDictionary[Setting, dict[Any, Any]] = WeakKeyDictionary()
         weights = [weight for weight in network.parameters() if weight.is_floating_point()]
         self.device = weights[0].device if weights else None
         self.dtype = weights[0].dtype if weights else None
@@ -150,14 +152,16 @@ class Classifier:
     ) -> Tensor:
         mixed = self.precision == "mixed"
 
-        def probe(network: nn.Module, first: Tensor = points[:1]) -> Tensor:
+        def probe(network: nn.Module, inputs: Tensor) -> Tensor:
             with torch.no_grad():
-                return self._call(network, first, None if mask is None else mask[:1])
+                masks = None if mask is None else mask[:1].expand(len(inputs), -1)
+                return self._call(network, inputs, masks)
 
         if self._accelerate and not watch:
             self._accelerate = False
-            # Not the sample itself: whichever comes first may be blank or broken.
-            noise = torch.randn(points[:1].shape, generator=generator("probe")).to(points)
+            # Not the sample itself: whichever comes first may be blank or broken. Two, because
+            # a `.view` that needs contiguous tensors can pass on one.
+            noise = torch.randn(2, *points.shape[1:], generator=generator("probe")).to(points)
             self._fast = accelerated(self.network, lambda network: probe(network, noise), mixed)
         with torch.autocast(points.device.type, torch.bfloat16, enabled=mixed):
             if watch:
@@ -179,10 +183,21 @@ class Classifier:
         # Channels-last weights carry their layout on to the activations. The copy also shields
         # the points from a network that works in place.
         inputs = points.to(self.dtype or points.dtype, copy=True)
-        output = network(inputs) if mask is None else network(inputs, attention_mask=mask.long())
+        try:
+            output = (
+                network(inputs) if mask is None else network(inputs, attention_mask=mask.long())
+            )
+        except (RuntimeError, ValueError) as error:
+            error.add_note(
+                f"dcapm called the model on a batch of shape {tuple(inputs.shape)}. Inputs need "
+                "their batch dimension first, and pictures are (N, C, H, W)."
+            )
+            raise
         logits = getattr(output, "logits", output)
         if not isinstance(logits, Tensor):
             raise DcapmError(f"The model must return a tensor of logits, not a {type(logits)}.")
+        if logits.ndim == 1 and len(points) == 1:  # a bare `.squeeze()` drops a batch of one
+            logits = logits[None]
         if logits.ndim != 2 or len(logits) != len(points) or logits.shape[1] < 2:
             raise DcapmError(
                 f"The model must return one logit per class, of shape ({len(points)}, classes), "

@@ -8,6 +8,7 @@ from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
@@ -19,6 +20,10 @@ from dcapm.errors import DcapmError, cause, suggestion, unknown
 from dcapm.options import CONF, choices, read_conf
 
 GROUPS = ("dataset", "model", "method", "metric")
+VERBATIM = (
+    *("data_dir", "output_dir", "dataset.path", "dataset.text_column", "dataset.label_column"),
+    *("model.checkpoint", "model.weights"),
+)
 FAILURE = "failure.txt"
 _loaded: dict[str, Any] = {}  # the datasets and models of the sweep in progress
 
@@ -27,6 +32,8 @@ def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then hands its errors on, and prints none
     try:
         _check_choices(sys.argv[1:])
+        sweep = bool({"-m", "--multirun"} & set(sys.argv))
+        sys.argv[1:] = [_quoted(argument, sweep) for argument in sys.argv[1:]]
         hydra.main(str(CONF), "config", version_base="1.3")(_job)()
     except (DcapmError, OSError) as error:
         sys.exit(f"Error: {error}")
@@ -97,6 +104,15 @@ def _check_choices(arguments: list[str]) -> None:
             for name in (part.strip("[]'\" ") for part in value.split(",")):
                 if name and name not in choices(group):
                     raise unknown(group, name, choices(group))
+
+
+def _quoted(argument: str, sweep: bool) -> str:
+    """Let paths and names be typed as in any command. Hydra's grammar stops at é or a bracket."""
+    key, _, value = argument.partition("=")
+    if key not in VERBATIM or value[:1] in ("", "'", '"') or value == "null":
+        return argument
+    parts = (os.path.expanduser(part) for part in (value.split(",") if sweep else [value]))
+    return f"{key}={','.join(QuotedString(part, Quote.single).with_quotes() for part in parts)}"
 
 
 def _reworded(error: Exception) -> str:

@@ -138,11 +138,12 @@ class Job:
     def run(self) -> str:
         """The name of this run's rows. Adding samples or metrics does not change it."""
         config = self.config
-        defaults = load_metrics([metric.name for metric in self.metrics], self.kind)
+        defaults = load_metrics([metric.name for metric in self.metrics], self.kind, config.scale)
         varied = {m.name: m.options for m, d in zip(self.metrics, defaults, strict=True) if m != d}
         names = [config.dataset["name"], config.model["name"], self.method.name]
-        source = [self.dataset.fingerprint, self.dataset.shuffled, self.dataset.place]
-        key = digest(self.procedure, source, self.method.power, self.target_rule, varied)
+        source = [self.dataset.place or self.dataset.fingerprint, self.dataset.shuffled]
+        smoke = config.scale == "smoke"  # its metrics have other defaults
+        key = digest(self.procedure, source, self.method.power, self.target_rule, varied, smoke)
         return "-".join([*names, key[:10]])
 
 

@@ -1,5 +1,6 @@
 """Samples to rows: explain what has no map, score what has no score, and store as it goes."""
 
+import contextlib
 import itertools
 import json
 import sys
@@ -37,6 +38,8 @@ def run(job: Job) -> Outcome:
     store = Store(job.config.output_dir)
     record = store.save_record(_record(job))
     stored = store.rows(job.run)
+    if job.dataset.place and (stale := list(_stale(job, stored))):
+        store.drop_rows(job.run, stale)
     lengths: dict[int, int] = {}
     scoring, explaining = [], []
     for position, item in job.items.items():
@@ -48,7 +51,7 @@ def run(job: Job) -> Outcome:
             continue
         if not store.has_attribution(key):
             explaining.append(position)
-        elif not _complete(job, stored.get(position), key):
+        elif not _complete(job, position, stored.get(item.id), key):
             scoring.append(position)
         lengths[position] = len(content) if job.kind == "text" else 0
 
@@ -59,16 +62,49 @@ def run(job: Job) -> Outcome:
             _Work(job, store, record).finish(scoring, explaining)
         stored = store.rows(job.run)
     reused = len(job.items) - len(scoring) - len(explaining)
-    return Outcome([stored[position] for position in job.items], reused, record)
+    return Outcome([stored[item.id] for item in job.items.values()], reused, record)
 
 
-def _complete(job: Job, row: Row | None, key: str) -> bool:
+def _complete(job: Job, position: int, row: Row | None, key: str) -> bool:
+    """Whether a stored row is what this job would write."""
     if row is None or row["attribution"] != key:
         return False
+    facts = _facts(job, position) | {"target_name": job.model.classes[row["target"]]}
     scores = json.loads(row["scores"])
-    return all(
-        m.name in scores and scores[m.name]["revision"] == m.revision for m in job.metrics
-    ) and all(scores[m.name]["options"] == m.options for m in job.metrics)
+    return all(row[name] == value for name, value in facts.items()) and all(
+        _settings(metric).items() <= scores.get(metric.name, {}).items() for metric in job.metrics
+    )
+
+
+def _stale(job: Job, stored: dict[str, Row]) -> Iterator[Row]:
+    """Rows that a user's edits have outdated, among those that this job will not write again."""
+    items = {item.id: item for item in job.dataset.items}
+    for name in stored.keys() - {item.id for item in job.items.values()}:
+        row = stored[name]
+        if name not in items:  # a removed file's result stays, but its failure is history
+            if row["status"] == "failed":
+                yield row
+        elif row["attribution"]:
+            with contextlib.suppress(DcapmError, OSError):
+                if row["attribution"] != job.key(items[name], items[name].read()):
+                    yield row
+
+
+def _settings(metric: Metric) -> dict[str, Any]:
+    return {"options": metric.options, "revision": metric.revision}
+
+
+def _facts(job: Job, position: int) -> Row:
+    """The columns that can change while a sample's map stays the same."""
+    item = job.items[position]
+    return {
+        "label": None if job.label(item) == NO_LABEL else job.label(item),
+        "label_name": None if item.label is None else job.dataset.classes[item.label],
+        "group": item.group,
+        "position": position,
+        "dataset_fingerprint": job.dataset.fingerprint,
+        "dataset_size": len(job.dataset.items),
+    }
 
 
 def _record(job: Job) -> dict[str, Any]:
@@ -189,9 +225,8 @@ class _Work:
                     (rows[place]["attribution"], keys[place], stored[place][keys[place]])
                     for place in kept
                 )
-            settings = {"options": metric.options, "revision": metric.revision}
             for row, scores, key in zip(rows, stored, keys, strict=True):
-                row["scores"][metric.name] = scores[key] | settings
+                row["scores"][metric.name] = scores[key] | _settings(metric)
         for place, row in enumerate(rows):
             target, end = int(case.batch.target[place]), found.score_end[place]
             row |= {
@@ -220,17 +255,13 @@ class _Work:
             "model": config.model["name"],
             "method": job.method.name,
             "sample_id": item.id,
-            "label": None if job.label(item) == NO_LABEL else job.label(item),
-            "label_name": None if item.label is None else job.dataset.classes[item.label],
-            "group": item.group,
+            **_facts(job, position),
             "note": _joined(job.notes),
             "options": json.dumps(job.method.all_options),
             "scores": {},
             "run": job.run,
             "record": self.record,
             "weights": job.model.fingerprint,
-            "dataset_fingerprint": job.dataset.fingerprint,
-            "dataset_size": len(job.dataset.items),
             "scale": config.scale,
             "precision": config.precision,
             "device": job.device.type,
@@ -238,7 +269,7 @@ class _Work:
             "target_rule": str(job.target_rule),
             "seed": config.seed,
             "revision": job.method.revision,
-            "position": position,
+            "part": job.dataset.part(position, item, config.seed),
         }
 
 

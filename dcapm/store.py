@@ -2,7 +2,9 @@
 
 import json
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,12 +21,12 @@ from dcapm.files import write
 from dcapm.hashing import digest
 from dcapm.methods import raised
 from dcapm.metrics import score_columns
+from dcapm.options import choices
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT = 1
-ROWS_PER_FILE = 1000
 
 # Fixed for this format, so that all files share a schema. Any other metric is in `scores` alone.
 HEADLINES = (
@@ -43,7 +45,9 @@ SCHEMA = pa.schema(
         **dict.fromkeys(("score_start", "score_end", "seconds", *HEADLINES), _REAL),
         **dict.fromkeys(("label_name", "target_name", "group", "note"), _TEXT),
         **dict.fromkeys(("options", "scores"), _TEXT),  # JSON
-        **dict.fromkeys(("run", "record", "attribution", "weights", "dataset_fingerprint"), _TEXT),
+        **dict.fromkeys(
+            ("run", "part", "record", "attribution", "weights", "dataset_fingerprint"), _TEXT
+        ),
         **dict.fromkeys(("scale", "precision", "device", "reference", "target_rule"), _TEXT),
         **dict.fromkeys(("seed", "revision", "dataset_size", "position", "format"), _WHOLE),
     }
@@ -122,28 +126,39 @@ class Store:
                 stored = {"format": FORMAT, "scores": self.scores(key) | {name: score}}
                 write(self._path("scores", key, "json"), json.dumps(stored).encode())
 
-    def rows(self, run: str) -> dict[int, Row]:
-        """One run's rows, by their position in the sample order."""
+    def rows(self, run: str) -> dict[str, Row]:
+        """One run's rows, by sample id."""
         files = sorted((self.folder / "rows").glob(f"{run}-*.parquet"))
-        return {row["position"]: row for file in files for row in _read(file).to_pylist()}
+        return {row["sample_id"]: row for file in files for row in _read(file).to_pylist()}
 
     def save_rows(self, run: str, rows: list[Row]) -> None:
         """Add or replace rows. A row that keeps its attribution keeps its other metrics too."""
+        self._edit_rows(run, rows, _merged)
+
+    def drop_rows(self, run: str, rows: list[Row]) -> None:
+        self._edit_rows(run, rows, lambda old, new: None)
+
+    def _edit_rows(
+        self, run: str, rows: list[Row], edit: Callable[[Row | None, Row], Row | None]
+    ) -> None:
+        parts: dict[str, list[Row]] = {}
+        for row in rows:
+            parts.setdefault(row["part"], []).append(row)
         with self._lock():
-            for part in {row["position"] // ROWS_PER_FILE for row in rows}:
-                path = self.folder / "rows" / f"{run}-{part:04}.parquet"
-                kept = {r["position"]: r for r in _read(path).to_pylist()} if path.exists() else {}
-                for row in rows:
-                    if row["position"] // ROWS_PER_FILE == part:
-                        kept[row["position"]] = _merged(kept.get(row["position"]), row)
-                table = pa.Table.from_pylist([kept[place] for place in sorted(kept)], SCHEMA)
+            for part, changes in parts.items():
+                path = self.folder / "rows" / f"{run}-{part}.parquet"
+                old = _read(path).to_pylist() if path.exists() else []
+                by_id: dict[str, Any] = {row["sample_id"]: row for row in old}
+                for row in changes:
+                    by_id[row["sample_id"]] = edit(by_id.get(row["sample_id"]), row)
+                table = pa.Table.from_pylist([row for row in by_id.values() if row], SCHEMA)
                 sink = pa.BufferOutputStream()
-                pq.write_table(table, sink, compression="zstd")
+                pq.write_table(table.sort_by("position"), sink, compression="zstd")
                 write(path, sink.getvalue().to_pybytes(), durable=True)
 
 
 def _merged(old: Row | None, new: Row) -> Row:
-    same = old and new.get("attribution") and old["attribution"] == new["attribution"]
+    same = old and all(old[name] == new.get(name) for name in ("attribution", "label"))
     scores = (json.loads(old["scores"]) if old and same else {}) | new["scores"]
     headlines = {name: scores[name]["values"][name] for name in HEADLINES if name in scores}
     return new | headlines | {"scores": json.dumps(scores), "format": FORMAT}
@@ -169,16 +184,28 @@ def _check_format(version: int, path: Path) -> None:
         raise DcapmError(f"{path} has format {version}, which needs a newer dcapm.")
 
 
+def _revision(group: str, name: str) -> int | None:
+    known = name in choices(group.removesuffix("s"))
+    return import_module(f"dcapm.{group}.{name}").REVISION if known else None
+
+
 def as_frame(table: pa.Table) -> "pd.DataFrame":
     """Stored rows with their options and scores spread into columns."""
     import pandas as pd
 
     frame = table.to_pandas(types_mapper={_WHOLE: pd.Int64Dtype()}.get)
-    extras = []
-    for options, text in zip(frame["options"], frame["scores"], strict=True):
+    extras, current = [], cache(_revision)
+    for method, revision, options, text in frame[
+        ["method", "revision", "options", "scores"]
+    ].values:
         scores = json.loads(text)
         settings = {f"{m}.{k}": v for m, each in scores.items() for k, v in each["options"].items()}
-        extras.append(score_columns(scores) | json.loads(options) | settings)
+        outdated = revision != current("methods", method) or any(
+            each["revision"] != current("metrics", name) for name, each in scores.items()
+        )
+        extras.append(
+            score_columns(scores) | json.loads(options) | settings | {"outdated": outdated}
+        )
     extra = pd.DataFrame(extras, columns=None if extras else ["missing"])
     frame = frame.drop(columns=["options", "scores", *HEADLINES])
     extra = extra.rename(
@@ -194,7 +221,8 @@ def load_results(output_dir: str | Path = "outputs") -> "pd.DataFrame":
     if not folder.is_dir():
         raise DcapmError(f"There is no folder {folder.absolute()}.")
     tables = [_read(path) for path in sorted((folder / "rows").glob("[!.]*.parquet"))]
-    return as_frame(pa.concat_tables([SCHEMA.empty_table(), *tables]))
+    table = pa.concat_tables([SCHEMA.empty_table(), *tables])
+    return as_frame(table.sort_by([("run", "ascending"), ("position", "ascending")]))
 
 
 def load_attribution(row: Mapping[str, Any], output_dir: str | Path = "outputs") -> Tensor:

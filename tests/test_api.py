@@ -87,6 +87,30 @@ def test_a_model_that_overwrites_its_input():
     assert x.tolist() == [[-1, 2]]
 
 
+def test_a_model_that_squeezes_away_a_batch_of_one():
+    model, squeezing = Awkward().double(), Awkward().double()
+    squeezing.load_state_dict(model.state_dict())
+    squeezing.register_forward_hook(lambda _, __, logits: logits.squeeze())
+    first, second = (dcapm.explain(m, X.double(), lr=0.1, batch_size=1) for m in (model, squeezing))
+    assert_close(first.attribution, second.attribution)
+
+
+def test_gradcam_on_a_transformer_that_folds_patches_into_its_batch():
+    import timm
+
+    result = dcapm.explain(
+        timm.create_model("mobilevit_xxs"), torch.rand(2, 3, 128, 128), "gradcam"
+    )
+    assert result.attribution.shape == (2, 1, 128, 128)
+
+
+def test_randomisation_reaches_parametrised_weights():
+    layer = nn.utils.parametrizations.weight_norm(nn.Linear(192, 2, bias=False))
+    model = nn.Sequential(nn.Flatten(), layer)
+    scores = dcapm.evaluate(model, X, dcapm.explain(model, X, "saliency"), "randomisation")
+    assert scores["randomisation"].abs().max() < 0.3
+
+
 def test_running_out_of_memory_shrinks_the_batch():
     def limited(x):
         if len(x) > 2:

@@ -159,11 +159,11 @@ def test_a_metric_gives_finite_scores_that_do_not_depend_on_the_batch(name, kind
     assert isinstance(load_metrics(name, kind)[0].module.HIGHER_IS_BETTER, bool)
 
 
-@pytest.mark.parametrize("name", metric_names())
+@pytest.mark.parametrize("name", sorted(set(metric_names()) - {"entropy"}))  # it runs no model
 def test_a_metric_leaves_nothing_behind_after_an_exception(name):
     problem = Problem("picture", "fullgrad")
     result = problem.explain()
-    problem.break_at_call(1 if name == "entropy" else 2)
+    problem.break_at_call(1)
     with problem.untouched(), pytest.raises(ZeroDivisionError):
         dcapm.evaluate(problem.model, problem.inputs, result, [name])
 

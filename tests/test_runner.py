@@ -123,6 +123,45 @@ def test_no_change_gets_an_old_row(run, small, results, work, tmp_path, monkeypa
     assert work() == (5, 5)
 
 
+def test_edits_to_a_folder_neither_double_rows_nor_leave_stale_ones(
+    run, small, results, work, tmp_path
+):
+    command = [*small, *IG, "metric=entropy"]
+    (tmp_path / "photos" / "broken.png").touch()
+    run(*command, code=1)
+    (tmp_path / "photos" / "broken.png").unlink()
+    save_photo(tmp_path / "photos" / "new.png", seed=50)
+    run(*command)
+    assert (list(results()["status"]), work()) == (["ok"] * 6, (6, 6))
+    last = results()["sample_id"].iloc[-1]
+    save_photo(tmp_path / "photos" / last, seed=51)
+    run(*command, "samples=2")
+    assert len(results()) == 5 and last not in set(results()["sample_id"])
+
+
+def test_new_class_names_refresh_the_rows(run, small_model, results, tmp_path):
+    save_photo(tmp_path / "mes données (1)" / "cat" / "a.png")
+    command = ["dataset=folder", f"dataset.path={tmp_path}/mes données (1)", *small_model, *IG]
+    for names, label in (("[cat,b,c,d]", 0), ("[a,b,cat,d]", 2)):
+        run(*command, f"model.names={names}")
+        assert list(results()["label"]) == [label]
+
+
+def test_a_run_inside_the_photo_folder_does_not_explain_its_sheets(run, small, results, tmp_path):
+    for metric in ("diffid", "[diffid,insertion]"):
+        assert "of 5 samples" in run(
+            *small, f"dataset.path={tmp_path}", *IG, "scale=smoke", f"metric={metric}"
+        )
+    assert len(results()) == 2
+
+
+def test_rows_of_an_older_revision_are_flagged(run, small, results, monkeypatch):
+    run(*small, *IG, "metric=none")
+    assert not results()["outdated"].any()
+    monkeypatch.setattr("dcapm.methods.ig.REVISION", 99)
+    assert results()["outdated"].all()
+
+
 def test_an_interrupted_run_keeps_what_had_finished(run, small, results, work, monkeypatch):
     stream = Method.stream
 
@@ -168,7 +207,7 @@ def test_a_sample_on_which_the_model_gives_nan_fails_alone(
 def test_damaged_files_are_named_and_rebuilt(run, small, results, work, tmp_path):
     run(*small, *IG, "metric=entropy")
     before, _ = results()["entropy"], work()
-    (rows,) = (tmp_path / "out" / "rows").glob("*.parquet")
+    rows = next((tmp_path / "out" / "rows").glob("*.parquet"))
     rows.write_bytes(b"PAR1")
     with pytest.raises(dcapm.DcapmError, match=f"{rows.name} is damaged"):
         results()

@@ -4,7 +4,7 @@ import io
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from dcapm import DcapmError
 from dcapm.data import csv, folder, pictures
@@ -44,6 +44,17 @@ def turned():
 )
 def test_a_picture_decodes_like_the_clean_one(data, expected):
     assert np.array_equal(pictures.decode(data), expected.convert("RGB"))
+
+
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF", "WEBP"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_turns_a_picture_as_pillow_does(kind, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data = saved(RGB, kind, exif=exif)
+    assert np.array_equal(
+        pictures.decode(data), ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
+    )
 
 
 def test_a_picture_past_the_limit_is_refused(monkeypatch):
@@ -121,6 +132,18 @@ def test_a_csv_reads_like_the_clean_one(tmp_path, data):
 def test_an_ambiguous_csv_is_refused_with_the_cause(tmp_path, data, message):
     with pytest.raises(DcapmError, match=message):
         read(tmp_path, data)
+
+
+def test_a_comma_in_a_text_does_not_make_a_header(tmp_path):
+    data = b"text;label\nfine plot, text, and cast;1\nbad;0\n"
+    assert read(tmp_path, data) == [("1", "fine plot, text, and cast", "1"), ("2", "bad", "0")]
+
+
+def test_an_empty_text_in_a_single_column_is_a_sample(tmp_path):
+    (tmp_path / "t.csv").write_text('text\ngood\n""\nbad\n\n')
+    options = {"text_column": "text", "label_column": None, "encoding": "utf-8-sig"}
+    items = csv.load(None, path=f"{tmp_path}/t.csv", **options).items
+    assert [item.read() for item in items] == ["good", "", "bad"]
 
 
 def test_a_csv_in_a_named_encoding(tmp_path):

@@ -31,7 +31,7 @@ class Dataset:
     training: Callable[[], Sequence[Item]] | None = None  # lazy: ImageNet's has 1.28M items
     shuffled: bool = True  # false keeps the file's order
     numbered: bool = True  # whether the classes' order is the one that models use
-    place: str = ""  # where a user's own data is: two folders may hold the same file names
+    place: str = ""  # of a user's own data, whose runs follow it as files come and go
     notes: list[str] = field(default_factory=list)  # shown in every output
     group_shares: Mapping[str, float] = field(default_factory=dict)  # in the full training set
 
@@ -42,6 +42,10 @@ class Dataset:
 
     def first(self, count: int, seed: int) -> Sequence[Item]:
         return (in_seeded_order(self.items, seed) if self.shuffled else self.items)[:count]
+
+    def part(self, position: int, item: Item, seed: int) -> str:
+        """Names the file for a sample's row. Neighbours share one, and new samples move none."""
+        return digest(seed, item.id)[0] if self.shuffled else str(position // 1000)
 
 
 def in_seeded_order(items: Sequence[Item], seed: int | str) -> list[Item]:

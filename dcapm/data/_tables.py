@@ -28,9 +28,9 @@ def read_table(path: Path, required: list[str], encoding: str | None = None) -> 
     text = _decode(path, encoding)
     csv.field_size_limit(MOST_BYTES)
     wanted = [column_name(name) for name in required]
-    for delimiter in ",;\t|":
-        lines = io.StringIO(text, newline=None)
-        for skipped, line in zip(range(HEADER_WITHIN), lines, strict=False):
+    lines = io.StringIO(text, newline=None)
+    for skipped, line in zip(range(HEADER_WITHIN), lines, strict=False):
+        for delimiter in ",;\t|":
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             columns = [column_name(cell) for cell in cells]
             if set(wanted) <= set(columns):
@@ -47,15 +47,22 @@ def _decode(path: Path, encoding: str | None) -> str:
         raise DcapmError(f"There is no file {path.absolute()}.")
     if path.stat().st_size > MOST_BYTES:
         raise DcapmError(f"{path} is larger than 1 GiB. Split it.")
-    match = from_bytes(
-        path.read_bytes(), cp_isolation=[encoding] if encoding else ENCODINGS, threshold=1
-    ).best()
-    if match is None or "\0" in str(match):
-        raise DcapmError(
-            f"{path} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. "
-            "Save it as CSV in UTF-8."
+    data = path.read_bytes()
+    try:
+        found = (
+            data.decode(encoding)
+            if encoding
+            else from_bytes(data, cp_isolation=ENCODINGS, threshold=1).best()
         )
-    return str(match).lstrip("\ufeff")
+    except (LookupError, UnicodeError) as error:
+        raise DcapmError(
+            f"{path} cannot be read with dataset.encoding={encoding}: {error}."
+        ) from None
+    if found is None or "\0" in str(found):
+        raise DcapmError(
+            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8."
+        )
+    return str(found).lstrip("\ufeff")
 
 
 def _rows(
@@ -69,7 +76,8 @@ def _rows(
             cells = [cell.strip() for cell in cells]
             if any(cells[width:]):
                 raise csv.Error(f"it has more cells than the header's {width}")
-            if any(cells) and [column_name(cell) for cell in cells] != columns:
+            empty_text = cells == [""] and width == 1  # written as "", unlike a blank line
+            if (any(cells) or empty_text) and [column_name(cell) for cell in cells] != columns:
                 rows.append((line, dict(zip(columns, cells + [""] * len(columns), strict=False))))
             line = skipped + reader.line_num + 1
     except csv.Error as error:

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 from dcapm.errors import DcapmError, cause
 
@@ -15,6 +15,16 @@ FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000
 SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"),
     *(".ppm", ".pgm", ".jp2", ".heic", ".heif", ".dng", ".cr2", ".cr3", ".nef", ".arw"),
+}
+SKIP_MARKER = ".dcapm-sheets"  # or a run inside a photo folder would explain its own sheets
+TURNS = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
 }
 CLUTTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "__pycache__"}
 
@@ -27,6 +37,8 @@ def find_pictures(folder: Path) -> list[Path]:
         raise error
 
     for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        if SKIP_MARKER in names:
+            continue
         seen.add(os.path.realpath(parent))
         folders[:] = [
             name
@@ -57,12 +69,15 @@ def decode(data: bytes) -> Image.Image:
         picture: Image.Image = Image.open(io.BytesIO(data), formats=FORMATS)
         if picture.width * picture.height > MOST_PIXELS:
             raise Image.DecompressionBombError
-        picture = ImageOps.exif_transpose(picture)
+        picture.load()
+        # Not exif_transpose, which also rewrites the other tags and fails on a mistyped one.
+        if (turn := TURNS.get(picture.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
+            picture = picture.transpose(turn)
     except Image.DecompressionBombError:
         raise DcapmError(f"the picture has more than {MOST_PIXELS:,} pixels") from None
     except Image.UnidentifiedImageError:
         raise DcapmError(f"not a picture in a known format ({', '.join(FORMATS)})") from None
-    except (OSError, SyntaxError, ValueError) as error:
+    except Exception as error:  # each decoder has its own errors
         raise DcapmError(f"the picture is damaged ({cause(error)})") from None
     if picture.mode[0] in "IF":  # Pillow would clip these at 255
         values, white = np.asarray(picture), 1 if picture.mode == "F" else 65535

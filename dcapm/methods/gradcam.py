@@ -1,6 +1,8 @@
 """Grad-CAM: a late feature map's channels, weighted by their mean gradients."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -24,6 +26,7 @@ def attribute(net: Classifier, batch: Batch, *, layer: str | None) -> Maps:
     block = None if layer else last_transformer_block(net.network)
     seen: list[Tensor] = []  # feature maps, in the order in which they were made
     pooled: list[Tensor] = []
+    tokens: list[Tensor] = []  # what entered a transformer's last block
 
     def keep(module: nn.Module, args: Any, output: Any) -> Tensor | None:
         if not isinstance(output, Tensor):
@@ -38,22 +41,30 @@ def attribute(net: Classifier, batch: Batch, *, layer: str | None) -> Maps:
         return None
 
     def enter(module: nn.Module, args: Any) -> Any:
-        seen.append(args[0])
+        tokens[:] = args[:1]
         return args[0].clone(), *args[1:]
 
-    def watch() -> Any:
+    @contextmanager
+    def watch() -> Iterator[None]:
         seen.clear()
         pooled.clear()
-        if block:
-            return watching([block], before=enter)
-        return watching([named[layer]] if layer else named.values(), after=keep)
+        with (
+            watching([block] if block else [], before=enter),
+            watching([named[layer]] if layer else named.values(), after=keep),
+        ):
+            yield
 
     def work(rows: slice, leaf: Tensor, logits: Tensor) -> tuple[Tensor, ...]:
         score = pick(logits, batch.target[rows])
-        for features in (f for f in reversed(seen) if f.requires_grad):  # skips unused branches
-            (gradient,) = torch.autograd.grad(score.sum(), features, None, True, allow_unused=True)
-            if gradient is not None:
-                return score, _cam(features.detach(), gradient, leaf, tokens=block is not None)
+        # The last one that the logit depends on, and that has not folded patches into its batch.
+        for features in reversed(seen + tokens):
+            if features.requires_grad and len(features) == len(leaf):
+                (gradient,) = torch.autograd.grad(
+                    score.sum(), features, None, True, allow_unused=True
+                )
+                if gradient is not None:
+                    is_tokens = any(features is each for each in tokens)
+                    return score, _cam(features.detach(), gradient, leaf, is_tokens)
         raise DcapmError(
             "gradcam found no feature map that the logit depends on. Name one with its option "
             "`layer`, or use a method that needs none, such as dcapm or ig."

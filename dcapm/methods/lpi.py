@@ -24,10 +24,10 @@ def needs_pool(options: Mapping[str, Any]) -> bool:
 def attribute(
     net: Classifier, batch: Batch, *, regions: Count, references: Count, steps: Count
 ) -> Maps:
-    key = (batch.setting, "lpi", regions, references)
-    if key not in net.cache:
-        net.cache[key] = _regions(net, batch, regions, references)
-    centres, members, shares = (part.to(batch.inputs.device) for part in net.cache[key])
+    cache, key = net.cache.setdefault(batch.setting, {}), ("lpi", regions, references)
+    if key not in cache:
+        cache[key] = _regions(net, batch, regions, references)
+    centres, members, shares = (part.to(batch.inputs.device) for part in cache[key])
     logits = net.logits(batch.inputs).double()
     region = torch.cdist(logits.nan_to_num(), centres).argmin(1)
     members, shares = members[region], shares[region].to(batch.inputs)

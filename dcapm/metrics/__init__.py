@@ -123,6 +123,9 @@ def load_metrics(
         if name not in choices("metric"):
             raise unknown("metric", name, choices("metric"))
         conf = read_conf(f"metric/{name}")
+        given = (wanted[name] or {}) if isinstance(wanted, Mapping) else {}
+        if not isinstance(given, Mapping) or (given and name in PRESETS):
+            raise DcapmError("Give a metric's option by both names, as in metric.diffid.fill=blur.")
         if name in PRESETS:
             members = load_metrics(
                 [m for m in conf.get("defaults", []) if m != "_self_"],
@@ -133,9 +136,8 @@ def load_metrics(
             metrics = {metric.name: metric for metric in members} | metrics
         elif kind in _kinds(name):
             module = import_module(f"{__name__}.{name}")
-            given = wanted[name] if isinstance(wanted, Mapping) else {}
             options = checked(
-                module.score, select(conf[name] | given, (scale, kind)), f"metric.{name}"
+                module.score, select({**conf[name], **given}, (scale, kind)), f"metric.{name}"
             )
             if hasattr(module, "check"):
                 module.check(kind, options)

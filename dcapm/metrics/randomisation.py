@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 import torch
+from torch import nn
 
 from dcapm.classifier import Classifier
 from dcapm.metrics import Case, Column, column
@@ -32,6 +33,9 @@ def score(case: Case, *, blocks: Annotated[int, Range(1, 1000)]) -> dict[str, Co
             network.cpu()  # so that every device gets the same weights
             for layer in layers[first:last]:
                 _reset(layer)()
+                # Under weight_norm and its like, that reset only a value computed from these.
+                for weight in getattr(layer, "parametrizations", nn.Module()).parameters():
+                    weight.normal_(0, float(weight.square().mean().sqrt()))
         reset = Classifier(network.to(batch.inputs.device), net.precision, net.batch_size)
         second = case.method.explain(reset, batch).attribution
         agreements.append(
@@ -45,6 +49,6 @@ def score(case: Case, *, blocks: Annotated[int, Range(1, 1000)]) -> dict[str, Co
     }
 
 
-def _reset(layer: torch.nn.Module) -> Any:
+def _reset(layer: nn.Module) -> Any:
     """The layer's own initialiser. MultiheadAttention keeps its private."""
     return getattr(layer, "reset_parameters", None) or getattr(layer, "_reset_parameters", None)

@@ -59,7 +59,8 @@ def _text_encoder(name: str, max_tokens: int, network: Any) -> TextEncoder:
     tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise DcapmError(f"{name!r} has no vocabulary: save the tokenizer beside the model.")
-    most = min(tokenizer.model_max_length, getattr(network.config, "max_position_embeddings", 8192))
+    limits = (tokenizer.model_max_length, getattr(network.config, "max_position_embeddings", 0))
+    most = min(limit for limit in limits if limit > 0)
     if max_tokens > most:
         raise DcapmError(f"model.max_tokens is {max_tokens}, but {name!r} takes at most {most}.")
     return TextEncoder(tokenizer, max_tokens)

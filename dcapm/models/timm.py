@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from dcapm.batch import Normalisation
+from dcapm.errors import DcapmError
 from dcapm.features import Kind
 from dcapm.models import Model, loading
 from dcapm.models.encoders import PictureEncoder
@@ -37,5 +38,11 @@ def pretrained(
     height, width = (size, size) if size else card["input_size"][1:]
     normalisation = Normalisation(tuple(card["mean"]), tuple(card["std"]))
     count = network.num_classes
+    if not count:
+        raise DcapmError(f"{checkpoint!r} is no classifier: it has no head. Name a fine-tuned one.")
+    if card.get("fixed_input_size") and (height, width) != tuple(card["input_size"][1:]):
+        raise DcapmError(
+            f"{checkpoint!r} takes only {card['input_size'][1]} pixels: drop model.size."
+        )
     names = card.get("label_names") or (imagenet_classes() if count == 1000 else numbers(count))
     return network, PictureEncoder(height, width, normalisation, card["interpolation"]), names

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from dcapm.data import Item
+from dcapm.data.pictures import SKIP_MARKER
 from dcapm.features import Features
 from dcapm.files import write
 from dcapm.job import Job
@@ -41,6 +42,7 @@ def save_sheet(job: Job, rows: list[Row]) -> Path | None:
     title = f"{job.method.title} on {config.dataset['name']} with {config.model['name']}"
     name = job.run + (f"-shard{config.shard}" if config.shards > 1 else "")
     path = Path(config.output_dir).expanduser() / "sheets" / name
+    write(path.with_name(SKIP_MARKER), b"")
     if job.kind == "text":
         tokenizer: Any = getattr(job.model.encoder, "tokenizer")  # noqa: B009
         texts = []
