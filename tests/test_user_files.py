@@ -96,7 +96,7 @@ def read(tmp_path, data, **options):
 @pytest.mark.parametrize(
     "data",
     [
-        *(CLEAN.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "cp1252")),
+        *(CLEAN.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16")),
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", "\r").encode(),
         *(
@@ -126,6 +126,7 @@ def test_a_csv_reads_like_the_clean_one(tmp_path, data):
         (b'text,label\n"never closed,1\nnext,0\n', "line 2"),
         (b"text,Text\na,b\n", "two columns"),
         (b"text,label\n", "no rows"),
+        (CLEAN.encode("cp1252"), "dataset.encoding=cp1252"),
         (b"PK\x03\x04\x00\x00\x81\x8d", "Save it as CSV"),
     ],
 )
@@ -144,6 +145,11 @@ def test_an_empty_text_in_a_single_column_is_a_sample(tmp_path):
     options = {"text_column": "text", "label_column": None, "encoding": "utf-8-sig"}
     items = csv.load(None, path=f"{tmp_path}/t.csv", **options).items
     assert [item.read() for item in items] == ["good", "", "bad"]
+
+
+def test_stray_control_characters_do_not_change_the_encoding(tmp_path):
+    text = "It\x92s a dull\x85 film \x96 really"  # as in many IMDB reviews
+    assert read(tmp_path, f"text,label\n{text},1\n".encode()) == [("1", text, "1")]
 
 
 def test_a_csv_in_a_named_encoding(tmp_path):

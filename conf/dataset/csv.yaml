@@ -6,4 +6,4 @@ name: csv
 path: null
 text_column: text
 label_column: null  # by default `label`, if there is one
-encoding: null  # needed unless it is UTF-8, UTF-16 or Windows-1252
+encoding: null  # needed unless it is UTF-8 or UTF-16

@@ -11,7 +11,8 @@ from dcapm.errors import DcapmError
 
 MOST_BYTES = 2**30
 HEADER_WITHIN = 20  # rows: a title may stand above the header
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+# Only Unicode identifies itself. A guess among code pages misreads texts without a word.
+ENCODINGS = ["utf_8", "utf_16"]
 
 
 class Table(NamedTuple):
@@ -60,7 +61,8 @@ def _decode(path: Path, encoding: str | None) -> str:
         ) from None
     if found is None or "\0" in str(found):
         raise DcapmError(
-            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8."
+            f"{path} is not text in UTF-8 or UTF-16. Save it as CSV UTF-8, or name its encoding: "
+            "Excel on Windows writes dataset.encoding=cp1252 for western languages."
         )
     return str(found).lstrip("\ufeff")
 
