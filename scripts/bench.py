@@ -9,13 +9,15 @@ import itertools
 import statistics
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from dcapm.batch import Setting
 from dcapm.classifier import Classifier
+from dcapm.embeddings import OnEmbeddings
 from dcapm.inputs import make_batch
 from dcapm.layers import frozen, watching
 from dcapm.methods import load_method
@@ -33,25 +35,34 @@ from scripts.timing import (
     taking_turns,
 )
 
-MODELS = ("resnet18", "vgg16", "inception_v3", "convnext_tiny")
+MODELS = ("resnet18", "vgg16", "inception_v3", "convnext_tiny", "bert")
+TEXT = (128, 768)
+
+
+def made_up(model: nn.Module, count: int | None = None) -> tuple[Tensor, Tensor | None]:
+    """Inputs and their attention mask: photos, or texts of 128 tokens. By default a full batch."""
+    shape = TEXT if isinstance(model, OnEmbeddings) else PHOTO
+    inputs = torch.randn(count or Classifier(model).rows_per_pass(shape), *shape, device=DEVICE)
+    return inputs, torch.ones(inputs.shape[:2], device=DEVICE) if shape == TEXT else None
 
 
 def paper_step(model: nn.Module, steps: int) -> float:
-    """Seconds from one forward pass to the next: one image, three backward passes, live weights."""
-    photo, starts = torch.randn(1, *PHOTO, device=DEVICE), []
+    """Seconds from one forward pass to the next: one input, three backward passes, live weights."""
+    (x, mask), starts = made_up(model, 1), []
+    call = model if mask is None else partial(model, attention_mask=mask)
+    cells = (1, 1, 8, 8) if mask is None else x.shape
     with watching([model], before=lambda *_: starts.append(now())):
-        plain_dcapm(
-            model, photo, torch.zeros_like(photo), (1, 1, 8, 8), max_steps=steps + 1, eps=-1e9
-        )
+        plain_dcapm(call, x, torch.zeros_like(x), cells, max_steps=steps + 1, eps=-1e9)
     return statistics.median(b - a for a, b in itertools.pairwise(starts))
 
 
 def our_step(net: Classifier, steps: int) -> float:
-    """Seconds per photo and step, for a full batch."""
-    photos = torch.randn(net.rows_per_pass(PHOTO), *PHOTO, device=DEVICE)
-    method = load_method("dcapm", "picture", {"max_steps": steps, "eps": 0, "lr": 0.001})
+    """Seconds per input and step, for a full batch."""
+    inputs, mask = made_up(net.network)
     with frozen(net.network):
-        batch = make_batch(net, photos, Setting(seed=0))
+        batch = make_batch(net, inputs, Setting(seed=0), attention_mask=mask)
+        options = {"max_steps": steps, "eps": 0, "lr": 0.001}
+        method = load_method("dcapm", batch.features.kind, options)
         start, passes = now(), net.passes
         method.explain(net, batch)
         return (now() - start) / (net.passes - passes)
@@ -78,12 +89,13 @@ def memory_case(method: str, samples: int, options: dict[str, Any]) -> float:
 
 
 def main() -> None:
+    available = MODELS if find_spec("transformers") else MODELS[:-1]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", default=MODELS, choices=MODELS)
+    parser.add_argument("--models", nargs="+", default=available, choices=MODELS)
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     print(f"{hardware(DEVICE)}, torch {torch.__version__}. Median (least to most).\n")
-    print("| Per photo and step | Paper | fp32 | Ratio | mixed | Ratio | Peak, all sides |")
+    print("| Per input and step | Paper | fp32 | Ratio | mixed | Ratio | Peak, all sides |")
     print("| --- " * 7 + "|")
     for name in arguments.models:
         times, peak = isolated(steps_case, name, arguments.repeats)

@@ -16,6 +16,7 @@ from torch import nn
 
 from dcapm.allocator import keep_freed_memory
 from dcapm.classifier import Precision, require_bfloat16
+from dcapm.embeddings import OnEmbeddings
 from dcapm.errors import DcapmError
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -50,6 +51,12 @@ def compared(peer: list[float], times: dict[str, list[float]]) -> list[str]:
 
 def network(name: str) -> nn.Module:
     torch.manual_seed(0)
+    if name == "bert":
+        from transformers import BertConfig, BertForSequenceClassification
+
+        bert = BertForSequenceClassification(BertConfig())
+        nn.init.constant_(bert.classifier.bias, 10)  # a negative logit would end the path at once
+        return OnEmbeddings(bert).eval().to(DEVICE)
     model = torchvision.models.vgg16() if name == "vgg16" else timm.create_model(name)
     with torch.no_grad():
         for norm in (layer for layer in model.modules() if isinstance(layer, nn.BatchNorm2d)):
