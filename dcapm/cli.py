@@ -32,8 +32,11 @@ def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then hands its errors on, and prints none
     try:
         _check_choices(sys.argv[1:])
-        sweep = bool({"-m", "--multirun"} & set(sys.argv))
-        sys.argv[1:] = [_quoted(argument, sweep) for argument in sys.argv[1:]]
+        sweep = [argument for argument in sys.argv if argument in ("-m", "--multirun")]
+        rest = [
+            _quoted(argument, bool(sweep)) for argument in sys.argv[1:] if argument not in sweep
+        ]
+        sys.argv[1:] = sweep + rest  # Hydra takes no flag between overrides
         hydra.main(str(CONF), "config", version_base="1.3")(_job)()
     except (DcapmError, OSError) as error:
         sys.exit(f"Error: {error}")

@@ -4,7 +4,7 @@ from . import by_sample, cell, rows_of
 
 
 def main() -> None:
-    methods = ["random", "centre", "gradcam", "fullgrad"]
+    methods = ["random", "centre", "dcapm", "fullgrad", "gradcam"]
     sweep = ("dataset=imagenet", "model=resnet18", f"method={','.join(methods)}", "metric=diffid")
     diffid = by_sample(rows_of("controls", *sweep, "samples=50"), "method", "diffid")
     print(

@@ -231,7 +231,7 @@ def test_every_method_and_metric_runs_in_one_sweep(run, small, results, monkeypa
 
 
 def test_a_sweep_goes_on_and_lists_every_failure(run, small, results):
-    text = run("-m", *small, "method=ig", "method.steps=0,2,-1", "metric=none", code=1)
+    text = run(*small, "-m", "method=ig", "method.steps=0,2,-1", "metric=none", code=1)
     listed = text[text.index("Failed jobs (2)") :]
     assert "method.steps=0" in listed and "method.steps=-1" in listed
     assert set(results()["method.steps"]) == {2}

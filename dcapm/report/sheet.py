@@ -94,7 +94,7 @@ def _photos(job: Job, shown: list[Shown]) -> Figure:
         left.set_title(f"{_end(row['sample_id'])}\n{_name('label', label)}", fontsize=8)
         state = "empty map" if row["status"] == "empty" else steps
         right.set_title(f"{_name('for', row['target_name'])}\n{state}", fontsize=8)
-    outlines = " Cyan: annotated objects." if shown[0].item.objects else ""
+    outlines = "\nCyan: annotated objects." if shown[0].item.objects else ""
     figure.supxlabel(
         f"Absolute attribution, 0 to each map's 99th percentile.{outlines}", fontsize=8
     )
