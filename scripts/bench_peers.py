@@ -44,7 +44,8 @@ def case(name: str) -> dict[str, list[float]]:
             model(torch.from_numpy(np.stack(filled)).to(x))
 
     def deletion() -> None:
-        metric = quantus.PixelFlipping(features_in_step=3 * 1792, disable_warnings=True)
+        """42 steps on both sides: Quantus counts elements, and needs a divisor of H x W."""
+        metric = quantus.PixelFlipping(features_in_step=3584, disable_warnings=True)
         arrays = x.cpu().numpy(), target.cpu().numpy(), heat.repeat(3, 1)
         metric(model, *arrays, device=str(DEVICE))
 
@@ -69,7 +70,8 @@ def case(name: str) -> dict[str, list[float]]:
     for precision in precisions():
         explain = partial(dcapm.explain, model, x, target=target, precision=precision)
         if name in ("deletion", "road"):
-            calls[precision] = partial(dcapm.evaluate, model, x, explain("gradcam"), name)
+            wanted = {name: {"steps": 42} if name == "deletion" else {}}
+            calls[precision] = partial(dcapm.evaluate, model, x, explain("gradcam"), wanted)
         else:
             calls[precision] = partial(explain, name, reference=pool if name == "eg" else None)
     repeats = 15 if name in ("saliency", "gradcam") else 2

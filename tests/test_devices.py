@@ -1,5 +1,7 @@
 """A GPU and mixed precision against float on the CPU. Each test skips without its hardware."""
 
+import copy
+
 import pandas as pd
 import pytest
 import torch
@@ -33,8 +35,6 @@ def test_a_metric_gives_the_same_score_on_a_gpu(name, kind):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=gpu)])
 def test_mixed_precision_does_not_trip_the_stop(device):
-    import copy
-
     try:
         require_bfloat16(torch.device(device))
     except dcapm.DcapmError:

@@ -1,5 +1,6 @@
 """Agreement with independent implementations, on pretrained networks from the hub."""
 
+import copy
 from functools import cache
 
 import numpy as np
@@ -77,9 +78,7 @@ def test_gradcam_finds_its_layer_and_agrees_with_captum(name, layer):
     assert distance(ours.attribution, theirs) < 1e-4
 
 
-def test_guided_ig_agrees_with_the_saliency_package():
-    import copy
-
+def test_guided_ig_agrees_with_the_saliency_package(monkeypatch):
     from saliency.core import INPUT_OUTPUT_GRADIENTS, GuidedIG
 
     model, x = pretrained("resnet18", 48)
@@ -91,6 +90,11 @@ def test_guided_ig_agrees_with_the_saliency_package():
         (gradient,) = torch.autograd.grad(model(points)[:, ours.target].sum(), points)
         return {INPUT_OUTPUT_GRADIENTS: gradient.numpy()}
 
+    # The package still passes NumPy's former name for the quantile's rule.
+    quantile = np.quantile
+    monkeypatch.setattr(
+        np, "quantile", lambda a, q, interpolation: quantile(a, q, method=interpolation)
+    )
     picture = x[0].numpy()
     theirs = GuidedIG().GetMask(picture, gradients, x_baseline=0 * picture - 2, x_steps=30)
     assert distance(ours.attribution[0], torch.from_numpy(theirs)) < 1e-6
