@@ -51,5 +51,7 @@ hydra:
 
       Groups (group=choice)
       $APP_CONFIG_GROUPS
+      method=dga is reimplemented, unverified.
+
       Settings (key=value; name a choice before --help to see its options)
       $CONFIG
