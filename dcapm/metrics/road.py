@@ -24,8 +24,11 @@ def score(case: Case, *, fractions: list[Fraction], noise: NonNegative) -> dict[
 
     def perturb(rows: Tensor, variant: Tensor) -> Tensor:
         removed = features.spread(turns[rows, variant % 2] < counts[variant // 2, None])
+        # On a CPU, two at a time stay in the cache, and do not wait for a slower fraction.
+        size = 2 if removed.is_cpu else len(rows)
+        filled = map(impute, batch.inputs[rows].split(size), removed.split(size))
         # The filling is linear, so it commutes with the normalisation.
-        return impute(batch.inputs[rows], removed) + grain[rows] * removed
+        return torch.cat(list(filled)) + grain[rows] * removed
 
     probability = respond(case, 2 * len(fractions), perturb).probability
     most, least = probability[:, ::2], probability[:, 1::2]
