@@ -169,6 +169,10 @@ class Classifier:
                     logits = self._call(self.network, points, mask)
             else:
                 logits = self._call(self._fast or self.network, points, mask)
+        while self._expected:
+            name, number = self._expected.popitem()
+            if number >= (count := logits.shape[1]):
+                raise DcapmError(f"{name} holds {number}, but the classes are 0 to {count - 1}.")
         if not self._checked:
             # Logits can look like probabilities by chance, but not at a second point too.
             if _normalised(logits.detach()) and _normalised(probe(self.network, points[:1] + 0.37)):
@@ -203,10 +207,6 @@ class Classifier:
                 f"The model must return one logit per class, of shape ({len(points)}, classes), "
                 f"not {tuple(logits.shape)}. For a single logit z, use torch.cat([-z, z], 1) / 2."
             )
-        while self._expected:
-            name, number = self._expected.popitem()
-            if number >= (count := logits.shape[1]):
-                raise DcapmError(f"{name} holds {number}, but the classes are 0 to {count - 1}.")
         return logits.to(points.dtype)
 
 

@@ -144,6 +144,13 @@ def test_a_large_model_that_needs_contiguous_tensors_still_works(monkeypatch):
     assert_close(dcapm.explain(model, X, "ig", 0).attribution, 2 * expected)
 
 
+@pytest.mark.parametrize("classes", [{"target": 4}, {"target": 0, "labels": 4}])
+def test_a_class_out_of_range_is_named_on_a_large_model_too(monkeypatch, classes):
+    monkeypatch.setattr(classifier, "WORTH_A_COPY", 0)
+    with pytest.raises(dcapm.DcapmError, match="classes are 0 to 3"):
+        dcapm.explain(Awkward(), X, "ig", **classes)
+
+
 def test_mixed_precision_stops_where_it_would_crawl(monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     with pytest.raises(dcapm.DcapmError, match="native bfloat16"):
