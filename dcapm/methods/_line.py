@@ -61,12 +61,12 @@ def draw_positions(batch: Batch, count: int) -> Tensor:
 def pool_logits(net: Classifier, batch: Batch, members: Tensor) -> Tensor:
     """The logits of some rows of the pool. Each is computed once per network."""
     known = net.cache.setdefault(batch.setting, {}).setdefault("logits", {})
-    wanted = members.flatten().tolist()
+    wanted = members.tolist()
     missing, size = sorted(set(wanted) - set(known)), net.rows_per_pass(batch.features.shape)
     for start in range(0, len(missing), size):
         chunk = missing[start : start + size]
         known.update(zip(chunk, net.logits(pool_of(batch)[chunk]), strict=True))
-    return torch.stack([known[member] for member in wanted]).view(*members.shape, -1)
+    return torch.stack([known[member] for member in wanted])
 
 
 def reference_scores(net: Classifier, batch: Batch, members: Tensor) -> Tensor:

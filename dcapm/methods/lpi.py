@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dcapm.batch import Batch, Maps, maps
-from dcapm.classifier import Classifier
+from dcapm.classifier import Classifier, pick
 from dcapm.hashing import generator
 from dcapm.methods._kmeans import kmeans
 from dcapm.methods._line import draw_positions, integrate, pool_logits, pool_of, reference_scores
@@ -28,8 +28,8 @@ def attribute(
     if key not in cache:
         cache[key] = _regions(net, batch, regions, references)
     centres, members, shares = (part.to(batch.inputs.device) for part in cache[key])
-    logits = net.logits(batch.inputs).double()
-    region = torch.cdist(logits.nan_to_num(), centres).argmin(1)
+    logits = net.logits(batch.inputs)
+    region = torch.cdist(logits.double().nan_to_num(), centres).argmin(1)
     members, shares = members[region], shares[region].to(batch.inputs)
 
     pool, count = pool_of(batch), members.shape[1] * steps
@@ -38,7 +38,7 @@ def attribute(
     total, _ = integrate(net, batch, lambda rows, k: pool[members[rows, k // steps]], t, weight)
     end = (reference_scores(net, batch, members) * shares).sum(1)
     note = [f"references stand for a pool of {len(pool)}"] * len(batch)
-    return maps(total, net.score(batch), count, score_end=end, note=note)
+    return maps(total, pick(logits, batch.target), count, score_end=end, note=note)
 
 
 def _regions(
