@@ -3,6 +3,8 @@
 import os
 import sys
 import traceback
+from collections.abc import Iterable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from dcapm.allocator import keep_freed_memory
-from dcapm.config import read_config
+from dcapm.config import Config, read_config
 from dcapm.errors import DcapmError, cause, suggestion, unknown
 from dcapm.options import CONF, choices, read_conf
 
@@ -24,6 +26,8 @@ VERBATIM = (
     *("data_dir", "output_dir", "dataset.path", "dataset.text_column", "dataset.label_column"),
     *("model.checkpoint", "model.weights"),
 )
+# Subcommands, and the module whose `main(argv)` runs each.
+COMMANDS = dict.fromkeys(("tables", "table", "report"), "dcapm.experiments.command")
 FAILURE = "failure.txt"
 _loaded: dict[str, Any] = {}  # the datasets and models of the sweep in progress
 
@@ -31,13 +35,10 @@ _loaded: dict[str, Any] = {}  # the datasets and models of the sweep in progress
 def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then hands its errors on, and prints none
     try:
-        _check_choices(sys.argv[1:])
-        sweep = [argument for argument in sys.argv if argument in ("-m", "--multirun")]
-        rest = [
-            _quoted(argument, bool(sweep)) for argument in sys.argv[1:] if argument not in sweep
-        ]
-        sys.argv[1:] = sweep + rest  # Hydra takes no flag between overrides
-        hydra.main(str(CONF), "config", version_base="1.3")(_job)()
+        if sys.argv[1:] and sys.argv[1] in COMMANDS:
+            import_module(COMMANDS[sys.argv[1]]).main(sys.argv[1:])
+        else:
+            _launch(sys.argv[1:])
     except (DcapmError, OSError) as error:
         sys.exit(f"Error: {error}")
     except (HydraException, OmegaConfBaseException) as error:
@@ -50,6 +51,26 @@ def main() -> None:
         sys.exit(130)
     finally:
         _loaded.clear()
+
+
+def compose(overrides: Iterable[str]) -> Config:
+    """The checked config of the run that these command-line arguments describe."""
+    arguments = [_quoted(argument, sweep=False) for argument in overrides]
+    _check_choices(arguments)
+    try:
+        with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+            values: Any = OmegaConf.to_container(hydra.compose("config", arguments), resolve=True)
+    except (HydraException, OmegaConfBaseException) as error:
+        raise DcapmError(_reworded(error)) from None
+    return read_config(values)
+
+
+def _launch(arguments: list[str]) -> None:
+    _check_choices(arguments)
+    sweep = [argument for argument in arguments if argument in ("-m", "--multirun")]
+    rest = [_quoted(argument, bool(sweep)) for argument in arguments if argument not in sweep]
+    sys.argv[1:] = sweep + rest  # Hydra takes no flag between overrides
+    hydra.main(str(CONF), "config", version_base="1.3")(_job)()
 
 
 def _job(composed: DictConfig) -> None:
