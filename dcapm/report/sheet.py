@@ -6,7 +6,6 @@ import textwrap
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from matplotlib import rc_context
 from matplotlib.figure import Figure
@@ -18,6 +17,7 @@ from dcapm.features import Features
 from dcapm.files import write
 from dcapm.job import Job
 from dcapm.models.encoders import Encoded
+from dcapm.report.drawing import MAP_CAPTION, draw_map, draw_picture
 from dcapm.report.tokens import token_page
 from dcapm.store import Row, load_attribution
 
@@ -78,11 +78,8 @@ def _photos(job: Job, shown: list[Shown]) -> Figure:
     for left, right, sample in zip(axes[::2], axes[1::2], shown, strict=False):
         row, photo = sample.row, job.normalisation.undo(sample.encoded.inputs).clamp(0, 1)
         height, width = photo.shape[1:]
-        heat = sample.importance.view(height, width).numpy()
-        # A few pixels can hold most of a map, and would leave the rest black.
-        top = np.percentile(heat, 99) or heat.max() or 1
-        left.imshow(photo.permute(1, 2, 0).numpy())
-        right.imshow(heat / top, cmap="inferno", vmin=0, vmax=1)
+        draw_picture(left, photo)
+        draw_map(right, sample.importance.view(height, width), photo)
         if sample.item.objects and (covered := sample.item.objects()).any():
             for axis in (left, right):
                 extent = (-0.5, width - 0.5, -0.5, height - 0.5)
@@ -95,9 +92,7 @@ def _photos(job: Job, shown: list[Shown]) -> Figure:
         state = "empty map" if row["status"] == "empty" else steps
         right.set_title(f"{_name('for', row['target_name'])}\n{state}", fontsize=8)
     outlines = "\nCyan: annotated objects." if shown[0].item.objects else ""
-    figure.supxlabel(
-        f"Absolute attribution, 0 to each map's 99th percentile.{outlines}", fontsize=8
-    )
+    figure.supxlabel(MAP_CAPTION + outlines, fontsize=8)
     return figure
 
 
