@@ -1,32 +1,64 @@
-"""Experiments: each file names the runs that it needs and prints a table from their rows."""
+"""The tables, figures and claims. Every file here whose name starts with a letter is an artefact,
+apart from `command.py`. `table_12.py` is a short one, and docs/tables.md is the user's guide.
 
-import subprocess
-import sys
+An artefact's file may define:
 
-import pandas as pd
+    runs(scale) -> Iterable[Run]            rows and maps to compute; shared ones are made once
+    measures(scale) -> Iterable[Measure]    numbers that rows do not hold, taken after the runs
 
-import dcapm
-from dcapm.report.statistics import estimate
+    @output("table_12", "A title")          a function of `Results` that returns a `Table` or a
+    def layout(results): ...                `Plot`; the name is that of its files
 
-DCAPM = (sys.executable, "-c", "from dcapm.cli import main; main()")
+    @claim("E.1", "What the paper says", rule="How the verdict is reached")
+    def helps(results): ...                 a function of `Results` that returns a `Finding`
 
+A `Run` is built in steps:
+`on("imagenet", "vgg16", scale).using("dcapm", lr=0.05).scored("diffid")`.
 
-def rows_of(name: str, *overrides: str) -> pd.DataFrame:
-    """Run what is missing of a sweep, in its own folder. The command line may add overrides."""
-    folder = f"outputs/{name}"
-    command = [*DCAPM, "-m", *overrides, *sys.argv[1:], f"output_dir={folder}"]
-    if code := subprocess.run(command, stdout=subprocess.DEVNULL).returncode:
-        sys.exit(code)
-    return dcapm.load_results(folder)
+Outputs and claims see only what is stored, through `results.paired`, `results.rows` and
+`results.measured`, and load neither a network nor a dataset. Those calls raise `Missing` when
+nothing is stored: the output is then replaced by a note, and the claim is "not run". Whatever a
+function has read is described after its caption or verdict (n, data subset, network, stand-ins,
+unverified methods, hardware), so captions leave that out.
 
+Photos, reviews and maps reach a panel through a `Measure(..., private=True)`, which is never
+published. Give such a panel its own output, or catch `Missing` and say so in the caption.
 
-def by_sample(rows: pd.DataFrame, side: str, value: str) -> pd.DataFrame:
-    """One column per side and one row per sample, so that differences are paired."""
-    if rows.duplicated([side, "sample_id"]).any():
-        sys.exit("The experiment's folder holds runs with other settings too. Move it aside.")
-    return rows.pivot(index="sample_id", columns=side, values=value).astype(float)
+Matplotlib's style is set around each output: make a `matplotlib.figure.Figure`, without pyplot.
+"""
 
+from dcapm.report.parts import COLOURS, Cell, Plot, Shaded, Table
 
-def cell(values: pd.Series) -> str:
-    found = estimate(values)
-    return f"{found}, n={found.n}"
+from ._artefacts import claim, output
+from ._claims import BEATS, Finding, Verdict, across_readings, all_of, beats, below, judge
+from ._compare import compare, title_of
+from ._measures import Measure
+from ._results import Missing, Results, scores
+from ._runs import Run, exactly, on
+
+__all__ = [
+    "BEATS",
+    "COLOURS",
+    "Cell",
+    "Finding",
+    "Measure",
+    "Missing",
+    "Plot",
+    "Results",
+    "Run",
+    "Shaded",
+    "Table",
+    "Verdict",
+    "across_readings",
+    "all_of",
+    "beats",
+    "below",
+    "claim",
+    "compare",
+    "exactly",
+    "judge",
+    "on",
+    "output",
+    "scores",
+    "title_of",
+]

@@ -1,9 +1,15 @@
-"""Means with their uncertainty."""
+"""Means with their uncertainty, and paired tests."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+ALPHA = 0.05
+Key = TypeVar("Key", bound=Hashable)
 
 
 class Estimate(NamedTuple):
@@ -29,3 +35,61 @@ def estimate(values: Iterable[float]) -> Estimate:
     found = bootstrap((known,), np.mean, n_resamples=2000, batch=100, method="percentile", rng=0)
     low, high = found.confidence_interval
     return Estimate(known.mean(), low, high, len(known))
+
+
+def number(value: float, sign: bool = False) -> str:
+    """Three significant digits, with a short exponent for what is very small."""
+    plus = "+" if sign else ""
+    if value == 0 or abs(value) >= 100:
+        return f"{value:{plus}.0f}"
+    if abs(value) < 1e-3:
+        return f"{value:{plus}.1e}".replace("e-0", "e-")
+    return f"{value:{plus}#.{4 if abs(value) >= 10 else 3}g}".rstrip(".")
+
+
+def interval(found: Estimate) -> str:
+    if found.n < 2:
+        return number(found.mean) if found.n else "no value"
+    return f"{number(found.mean)} [{number(found.low)}, {number(found.high)}]"
+
+
+class Lead(NamedTuple):
+    mean: float  # of the first side less the second
+    n: int
+    p: float
+
+
+def leads(pairs: Mapping[Key, tuple[Any, Any]]) -> dict[Key, Lead]:
+    """Paired comparisons over the samples where neither side is NaN, tested as one family.
+
+    The test is Wilcoxon's, two-sided, because some scores span orders of magnitude. The p-values
+    are adjusted after Benjamini and Hochberg. Where ranks and mean point opposite ways, p is 1.
+    """
+    from scipy.stats import false_discovery_control
+
+    raw = [_lead(np.asarray(a, float) - np.asarray(b, float)) for a, b in pairs.values()]
+    adjusted = false_discovery_control([lead.p for lead in raw]) if raw else []
+    return {k: lead._replace(p=float(p)) for k, lead, p in zip(pairs, raw, adjusted, strict=True)}
+
+
+def _lead(differences: np.ndarray) -> Lead:
+    from scipy.stats import wilcoxon
+
+    known = differences[~np.isnan(differences)]
+    mean = float(known.mean()) if len(known) else np.nan
+    changed = known[known != 0]
+    if not len(changed) or mean == 0:
+        return Lead(mean, len(known), 1.0)
+    towards = "greater" if mean > 0 else "less"
+    return Lead(mean, len(known), min(2 * float(wilcoxon(changed, alternative=towards).pvalue), 1))
+
+
+def best(table: "pd.DataFrame", higher: bool | None) -> Hashable | None:
+    """The column that is significantly better than each of the others, if there is one."""
+    means = table.mean().dropna()
+    if higher is None or len(means) < 2:
+        return None
+    top: Hashable = means.idxmax() if higher else means.idxmin()
+    tested = leads({other: (table[top], table[other]) for other in means.index if other != top})
+    clear = all(lead.p < ALPHA and (lead.mean > 0) == higher for lead in tested.values())
+    return top if clear else None

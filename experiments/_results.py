@@ -1,0 +1,167 @@
+"""A store as the artefacts see it: rows found by their content, and a trail of what was read."""
+
+import json
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import pandas as pd
+
+from dcapm.errors import DcapmError, cause
+from dcapm.store import load_results
+
+from ._measures import Measure, read
+from ._runs import Run, signature
+
+Side = TypeVar("Side", bound=Hashable)
+
+
+class Missing(Exception):
+    """Nothing is stored for what an output or a claim needs."""
+
+
+class Source(NamedTuple):
+    """What a caption must say about one run."""
+
+    run: Run
+    n: int
+    dataset_size: int
+    notes: list[str]
+    hardware: str
+    training: dict[str, Any]
+
+
+class Stored:
+    """The current rows and the records of one `output_dir`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.records = {path.stem: _record(path) for path in (folder / "runs").glob("[!.]*.json")}
+        self.runs: dict[str, pd.DataFrame] = {}
+        rows = load_results(folder) if folder.is_dir() else pd.DataFrame()
+        if len(rows):
+            rows = rows[~rows["outdated"].astype(bool)].set_index("sample_id", drop=False)
+            self.runs = {str(name): run for name, run in rows.rename_axis(None).groupby("run")}
+        self._names: dict[str, set[str]] = defaultdict(set)
+        for record in self.records.values():
+            if record["run"] in self.runs:
+                try:
+                    self._names[signature(record["config"])].add(record["run"])
+                except (DcapmError, ImportError):
+                    continue  # made with a method or an option that this version lacks
+
+    def matching(self, run: Run) -> list[pd.DataFrame]:
+        """Stored runs with these settings, the largest last. Their data or weights differ."""
+        return sorted((self.runs[name] for name in sorted(self._names[run.signature])), key=len)
+
+
+def _record(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except ValueError as error:
+        raise DcapmError(f"{path} is damaged ({cause(error)}). Repeat its run.") from None
+
+
+@dataclass
+class Results:
+    stored: Stored
+    scale: str
+    sources: list[Source] = field(default_factory=list)  # of all that has been read
+    files: set[Path] = field(default_factory=set)  # the measures among it
+    names: set[str] = field(default_factory=set)  # the stored runs among it
+
+    def rows(self, run: Run) -> pd.DataFrame:
+        """One run's rows, with the columns of `load_results`, indexed by sample id."""
+        return self.paired({0: run})[0]
+
+    def paired(self, runs: Mapping[Side, Run], partly: bool = False) -> dict[Side, pd.DataFrame]:
+        """Each run's rows for the samples that all of them have, from one dataset and one set of
+        weights. With `partly`, runs that are not stored are left out instead of raising `Missing`.
+        """
+        setups: dict[tuple[str, str], dict[Side, pd.DataFrame]] = defaultdict(dict)
+        for side, run in runs.items():
+            for rows in self.stored.matching(run):
+                if not run.metrics or any(is_scored(rows, name).any() for name in run.metrics):
+                    setup = (rows["dataset_fingerprint"].iloc[0], rows["weights"].iloc[0])
+                    setups[setup][side] = rows
+        fitting = [same_samples(s) for s in setups.values() if partly or len(s) == len(runs)]
+        found = max(fitting, key=lambda sides: _evidence(sides, runs), default={})
+        if not any(len(rows) for rows in found.values()):
+            lacking = [r for side, r in runs.items() if not any(side in s for s in setups.values())]
+            raise Missing(_no_rows(lacking))
+        for side, rows in found.items():
+            self.sources += self.sources_of(runs[side], rows)
+        return found
+
+    def sources_of(self, run: Run, rows: pd.DataFrame) -> list[Source]:
+        self.names.add(rows["run"].iloc[0])
+        records = [self.stored.records.get(name) for name in rows["record"].unique()]
+        size = int(rows["dataset_size"].iloc[0])
+        return [
+            Source(run, len(rows), size, r["notes"], r["environment"]["hardware"], training)
+            for r in filter(None, records)
+            for training in [r["model"]["training"]]
+        ]
+
+    def measured(self, measure: Measure) -> dict[str, Any]:
+        """What a measure's function returned: of several, the one with the most samples."""
+        return self.all_measured(measure, 1)[0]
+
+    def all_measured(self, measure: Measure, most: int | None = None) -> list[dict[str, Any]]:
+        records = {path: read(path) for path in measure.stored(self.stored.folder)}
+        if not records and measure.private:
+            raise Missing("It shows the dataset's content, so it needs the data and your own runs")
+        if not records:
+            raise Missing(f"{measure.name} has not been measured")
+        sizes = {p: [(s["n"], s["dataset_size"]) for s in r["sources"]] for p, r in records.items()}
+        chosen = sorted(records, key=sizes.__getitem__, reverse=True)[:most]
+        for path in chosen:
+            self.files.add(path)
+            pairs = zip(measure.runs, records[path]["sources"], strict=True)
+            self.sources += [Source(run, **source) for run, source in pairs]
+        return [records[path]["values"] for path in chosen]
+
+
+def _no_rows(lacking: list[Run]) -> str:
+    names = dict.fromkeys(f"{run['dataset']} with {run['model']}" for run in lacking)
+    methods = dict.fromkeys(run["method"] for run in lacking)
+    if not lacking:
+        return "Its runs are stored, but share no samples, data or weights"
+    return f"No rows of {', '.join(methods)} on {', '.join(names)} with these settings"
+
+
+def _evidence(sides: Mapping[Side, pd.DataFrame], runs: Mapping[Side, Run]) -> int:
+    return sum(
+        sum(int(is_scored(rows, name).sum()) for name in runs[side].metrics) or len(rows)
+        for side, rows in sides.items()
+    )
+
+
+def same_samples(sides: Mapping[Side, pd.DataFrame]) -> dict[Side, pd.DataFrame]:
+    common = next(iter(sides.values())).index
+    for rows in sides.values():
+        common = common.intersection(rows.index, sort=False)
+    return {side: rows.loc[common] for side, rows in sides.items()}
+
+
+def is_scored(rows: pd.DataFrame, column: str) -> pd.Series:
+    """Where a score was attempted: it has a value, or a reason for having none."""
+    tried = ("; " + rows["missing"]).str.contains(f"; {column}: ", regex=False)
+    if column in rows:
+        tried |= rows[column].notna()
+    return (tried | (rows["status"] != "ok")) & (tried.any() or (rows["status"] != "ok").all())
+
+
+def scores(sides: Mapping[Side, pd.DataFrame], column: str) -> pd.DataFrame:
+    """One column per side of `Results.paired` and one row per sample; NaN where undefined.
+
+    Sides that never had this score are left out, and so are samples that a side has yet to score.
+    """
+    tried = {side: rows[is_scored(rows, column)] for side, rows in sides.items()}
+    tried = {side: rows for side, rows in tried.items() if len(rows)}
+    if not tried:
+        raise Missing(f"No run has been scored by {column}")
+    values = {s: rows.reindex(columns=[column])[column] for s, rows in same_samples(tried).items()}
+    return pd.DataFrame(values).astype(float)

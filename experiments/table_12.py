@@ -1,0 +1,33 @@
+"""Table 12 (E.1): DCAPM with and without the nullification of dummy interactions."""
+
+from collections.abc import Iterable
+
+from . import BEATS, Finding, Results, Run, Table, beats, claim, compare, on, output
+
+METRICS = ("diffid", "non_sensitivity", "dummy_consistency")
+PAPER = {
+    "Selection only": (".0334", ".00190", ".005985"),
+    "With nullification": (".0362", ".00023", ".000398"),
+}
+
+
+def sides(scale: str) -> dict[str, Run]:
+    base = on("imagenet", "vgg16", scale).scored(*METRICS)
+    return {
+        "Selection only": base.using("dcapm", nullify_interactions=False),
+        "With nullification": base,
+    }
+
+
+def runs(scale: str) -> Iterable[Run]:
+    return sides(scale).values()
+
+
+@output("table_12", "Nullifying dummy interactions")
+def layout(results: Results) -> Table:
+    return compare(results, sides(results.scale), paper=PAPER, heading="DCAPM")
+
+
+@claim("E.1", "Nullifying dummy interactions improves all three scores.", rule=BEATS)
+def helps(results: Results) -> Finding:
+    return beats(results.paired(sides(results.scale)), "With nullification", *METRICS)
