@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from dcapm.errors import DcapmError
 
 if TYPE_CHECKING:
-    from dcapm.api import Result, evaluate, explain
+    from dcapm.api import evaluate, explain
+    from dcapm.result import Result
     from dcapm.store import load_attribution, load_results
 
 __version__ = "0.1.0"
