@@ -30,11 +30,15 @@ TITLES = {
     **{"input_x_gradient": "Input x Gradient", "diffid": "DiffID", "road": "ROAD"},
     **{"non_sensitivity": "Non-Sensitivity", "dummy_consistency": "Dummy Consistency"},
     **{"dummy_consistency_kept": "Consistency (kept)", "filler_auc": "Filler AUC"},
+    **{"resnet18": "ResNet18", "resnet50": "ResNet50", "vgg16": "VGG16", "convnext": "ConvNeXt-T"},
+    **{"inception_v3": "InceptionV3", "bert": "BERT-Base", "bert_large": "BERT-Large"},
+    **{"distilbert": "DistilBERT", "mlp": "MLP", "imagenet": "ImageNet", "imdb": "IMDB"},
+    **{"oxford_pet": "Oxford-Pet", "coco": "COCO", "twomoons": "TwoMoons"},
 }
 
 
 def title_of(name: str) -> str:
-    """A method's or a metric's name in print."""
+    """The name in print of a method, a metric, a network or a dataset."""
     return TITLES.get(name, name.replace("_", " ").capitalize())
 
 

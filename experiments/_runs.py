@@ -1,5 +1,6 @@
 """The runs that artefacts ask for, and what makes a stored run the same as one of them."""
 
+import json
 import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -12,10 +13,11 @@ from dcapm.config import Config, read_config
 from dcapm.data import dataset_loader
 from dcapm.hashing import digest
 from dcapm.methods import load_method
-from dcapm.metrics import load_metrics
+from dcapm.metrics import PLANTED, load_metrics
 from dcapm.options import read_conf
 
 GROUPS = ("dataset", "model", "method")
+PLACES = ("data_dir", "output_dir")
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,12 @@ class Run:
         return self.set({k: v for k, v in defaults.items() if k not in dict(self.settings)})
 
     def command(self) -> str:
-        words = [f"{key}={str(v).lower() if type(v) is bool else v}" for key, v in self.settings]
         metric = f"[{','.join(self.metrics)}]" if self.metrics else "none"
-        return shlex.join(["dcapm", *words, f"metric={metric}"])
+        return shlex.join(["dcapm", *map(_word, self.settings), f"metric={metric}"])
+
+    @property
+    def label(self) -> str:
+        return " ".join(_word(pair) for pair in self.settings if pair[0] not in PLACES)
 
     @property
     def config(self) -> Config:
@@ -61,6 +66,13 @@ class Run:
     @property
     def signature(self) -> str:
         return _signature(self.settings, self.metrics)
+
+
+def _word(setting: tuple[str, Any]) -> str:
+    key, value = setting
+    if isinstance(value, tuple):
+        return f"{key}=[{','.join(map(str, value))}]"
+    return f"{key}={json.dumps(value) if value is None or type(value) is bool else value}"
 
 
 def exactly(dataset: str, model: str, scale: str) -> Run:
@@ -89,10 +101,10 @@ def _config(settings: tuple[tuple[str, Any], ...], metrics: tuple[str, ...]) -> 
         values[group] = {**values.get(group, {}), **read_conf(f"{group}/{given.pop(group)}")}
         values[group].pop("defaults", None)
     values["metric"] = {name: read_conf(f"metric/{name}")[name] for name in metrics}
-    literal = {key: given.pop(key) for key in ("data_dir", "output_dir") if key in given}
+    literal = {key: given.pop(key) for key in PLACES if key in given}
     tree = OmegaConf.create(values)
     for key, value in given.items():
-        OmegaConf.update(tree, key, value, merge=False)
+        OmegaConf.update(tree, key, list(value) if type(value) is tuple else value, merge=False)
     resolved: Any = OmegaConf.to_container(tree, resolve=True)
     return read_config(resolved | literal)
 
@@ -114,8 +126,8 @@ def signature(config: Mapping[str, Any]) -> str:
         dataset.pop("training", None)
     options = dict(config["method"])
     method = load_method(options.pop("name"), kind, options, scale)
-    asked = load_metrics(config["metric"], kind, scale)
-    usual = load_metrics(list(config["metric"]), kind, scale)
+    asked = load_metrics(config["metric"], kind, scale, known=PLANTED)
+    usual = load_metrics(list(config["metric"]), kind, scale, known=PLANTED)
     return digest(
         [dataset, config["model"], method.name, method.all_options, scale == "smoke"],
         {m.name: m.options for m, default in zip(asked, usual, strict=True) if m != default},

@@ -19,7 +19,7 @@ class Cell(NamedTuple):
 
 
 class Shaded(NamedTuple):
-    """A cell of highlighted tokens. Weights run from 0 to 1."""
+    """A cell of highlighted tokens. The largest weight gets the darkest shade."""
 
     tokens: Sequence[str]
     weights: Sequence[float]

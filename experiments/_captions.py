@@ -1,0 +1,73 @@
+"""What lies behind an output or a verdict, in words, from the rows and measures that it read."""
+
+from collections.abc import Sequence
+from importlib import import_module
+
+from dcapm.options import choices
+
+from ._compare import title_of
+from ._results import Source
+from ._runs import Run
+
+PAPER_SAMPLES = 500
+# The splits that the paper draws its samples from. For Flowers, a tenth of its 4,317 photos.
+FULL_SIZES = {"imagenet": 50_000, "flowers": 431, "oxford_pet": 3669, "imdb": 25_000}
+FULL_SIZES |= {"coco": 5000, "waterbirds": 5794}
+
+
+def network(run: Run) -> str:
+    return str(dict(run.settings).get("model.checkpoint") or title_of(run["model"]))
+
+
+def is_subset(source: Source) -> bool:
+    return source.dataset_size < FULL_SIZES.get(source.run["dataset"], 0)
+
+
+def setting(sources: Sequence[Source]) -> str:
+    """Data, network, n and hardware, with every departure from the paper."""
+    groups: dict[str, list[Source]] = {}
+    for source in sources:
+        groups.setdefault(_setup(source), []).append(source)
+    sentences = [f"{setup}; {_samples(group)}." for setup, group in groups.items()]
+    sentences += [note for source in sources for note in source.notes]
+    sentences += [f"{caveat}." for caveat in _unverified(sources)]
+    if hardware := sorted({source.hardware for source in sources}):
+        sentences.append(f"Run on: {'; '.join(hardware)}.")
+    return " ".join(dict.fromkeys(sentences))
+
+
+def caveats(sources: Sequence[Source]) -> str:
+    """What a verdict must not be quoted without."""
+    standing = [s.run for s in sources if s.run.stands_for]
+    found = [f"{network(run)} stands in for {title_of(run.stands_for)}" for run in standing]
+    found += [f"subset of {title_of(s.run['dataset'])}" for s in sources if is_subset(s)]
+    return "; ".join(dict.fromkeys([*found, *_unverified(sources)]))
+
+
+def _setup(source: Source) -> str:
+    run, training = source.run, source.training
+    text = title_of(run["dataset"])
+    if is_subset(source):
+        text += f" (a subset: {source.dataset_size:,} samples to draw from, not "
+        text += f"{FULL_SIZES[run['dataset']]:,})"
+    text += f" with {network(run)}"
+    if run.stands_for:
+        text += f" in place of {title_of(run.stands_for)}"
+    if training:
+        trained = "only its head trained" if training["recipe"]["layers"] == "head" else "trained"
+        text += f", {trained} on {training['examples']:,} samples"
+        text += f" (accuracy {training['accuracy']:.3f})"
+    return text
+
+
+def _samples(sources: Sequence[Source]) -> str:
+    low, high = min(s.n for s in sources), max(s.n for s in sources)
+    free = any("samples" not in dict(s.run.settings) and s.n < PAPER_SAMPLES for s in sources)
+    count = f"n={low}" if low == high else f"n={low} to {high}"
+    return count + (f" (the paper's protocol has {PAPER_SAMPLES})" if free else "")
+
+
+def _unverified(sources: Sequence[Source]) -> list[str]:
+    methods = sorted({source.run["method"] for source in sources} & set(choices("method")))
+    found = {m: getattr(import_module(f"dcapm.methods.{m}"), "CAVEAT", "") for m in methods}
+    return [f"{title_of(method)} is {caveat}" for method, caveat in found.items() if caveat]

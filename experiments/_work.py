@@ -1,0 +1,132 @@
+"""What artefacts need: listing it, and computing what is missing."""
+
+import sys
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from dcapm.allocator import keep_freed_memory
+from dcapm.errors import DcapmError, cause
+from dcapm.job import Loaded, prepare
+from dcapm.runner import run as execute
+
+from . import _cost
+from ._artefacts import Artefact
+from ._measures import Measure
+from ._results import Stored, is_scored
+from ._runs import GROUPS, Run, merged
+
+
+def _setup(run: Run) -> str:
+    """Its dataset and network, with their options."""
+    return " ".join(f"{k}={v}" for k, v in sorted(run.settings) if k.startswith(GROUPS[:2]))
+
+
+class Work:
+    """`settings` are the user's, such as `samples` and `data_dir`."""
+
+    def __init__(self, chosen: Sequence[Artefact], scale: str, settings: Mapping[str, Any]) -> None:
+        self.needs = {a.name: [run.over(settings) for run in a.runs(scale)] for a in chosen}
+        self.measures = {
+            a.name: [replace(m, runs=[r.over(settings) for r in m.runs]) for m in a.measures(scale)]
+            for a in chosen
+        }
+        self.runs = sorted(merged(run for runs in self.needs.values() for run in runs), key=_setup)
+        self.unavailable: dict[str, str] = {}  # why a setup's data or network cannot be had
+        self.failures: list[str] = []
+        self._loaded: Loaded = {}
+        self._open: set[str] = set()  # the setups in `_loaded`
+
+    def plan(self, stored: Stored) -> str:
+        """What is missing of each artefact, and a guess at the time."""
+        lines, counted, total = [], set(), 0.0
+        for name, needed in self.needs.items():
+            runs = [run for run in merged(needed) if _lacking(run, stored)]
+            measures = [m for m in self.measures[name] if not m.stored(stored.folder)]
+            costs: dict[Any, float] = {m.stem(stored.folder): m.seconds for m in measures}
+            for run in runs:
+                maps = _lacking(run, stored) * _cost.per_sample(run.scored())
+                costs[run.signature, run.config.samples] = maps
+                for metric in run.metrics:
+                    with_it = _lacking(run, stored) * _cost.per_sample(run.scored(metric))
+                    costs[run.signature, run.config.samples, metric] = with_it - maps
+                if not stored.matching(run):
+                    costs[_setup(run)] = _cost.training(run)
+            seconds = sum(cost for key, cost in costs.items() if key not in counted)
+            counted |= costs.keys()
+            total += seconds
+            if costs:
+                time = _cost.duration(seconds) if seconds else "shared"
+                lines.append(f"  {name:<16}{len(runs):>3} runs{len(measures):>3} measures  {time}")
+        if not lines:
+            return "Nothing seems to be missing. Checking the rows against the data and weights."
+        time = f"Roughly {_cost.duration(total)} on 2 CPU cores, and far less on a GPU."
+        return "\n".join(["Missing:", *lines, f"{time} You can stop, and repeat the command."])
+
+    def compute(self, folder: Path) -> None:
+        keep_freed_memory()
+        steps: list[tuple[str, Sequence[Run], Callable[..., None]]] = [
+            (run.label, [run], self._run) for run in self.runs
+        ]
+        measures = {m.stem(folder): m for each in self.measures.values() for m in each}
+        for measure in sorted(measures.values(), key=lambda m: [_setup(run) for run in m.runs]):
+            steps.append((measure.name, measure.runs, partial(self._measure, measure, folder)))
+        for number, (name, runs, step) in enumerate(steps, 1):
+            try:
+                if self._available(runs):
+                    print(f"[{number}/{len(steps)}] {name}", file=sys.stderr, flush=True)
+                    step(*runs)
+            except Exception as error:  # one failure must not cost the rest of a long night
+                if not isinstance(error, DcapmError | OSError):
+                    traceback.print_exc()
+                self.failures.append(f"{name}: {cause(error)}")
+
+    def _available(self, runs: Sequence[Run]) -> bool:
+        """Load their datasets and networks, and let go of all others."""
+        setups = {_setup(run): run for run in runs}
+        if setups.keys() & self.unavailable.keys():
+            return False
+        if not setups.keys() <= self._open:
+            self._loaded.clear()
+            self._open.clear()
+        for setup, run in setups.items():
+            try:
+                prepare(run.using("random").scored().config, self._loaded)
+            except DcapmError as error:
+                self.unavailable[setup] = str(error)
+                print(f"Skipping {setup}: {error}", file=sys.stderr)
+                return False
+            self._open.add(setup)
+        return True
+
+    def _run(self, run: Run) -> None:
+        rows = execute(prepare(run.config, self._loaded)).rows
+        if failed := [row["reason"] for row in rows if row["status"] == "failed"]:
+            raise DcapmError(f"{len(failed)} of {len(rows)} samples failed, first {failed[0]}")
+
+    def _measure(self, measure: Measure, folder: Path, *runs: Run) -> None:
+        measure.take([prepare(run.config, self._loaded) for run in runs], folder)
+
+    def problems(self) -> dict[str, list[str]]:
+        """By artefact, why some of its data or networks could not be had."""
+        found = {}
+        for name, runs in self.needs.items():
+            every = [*runs, *(run for measure in self.measures[name] for run in measure.runs)]
+            reasons = (self.unavailable.get(_setup(run)) for run in every)
+            found[name] = list(dict.fromkeys(filter(None, reasons)))
+        return found
+
+
+def _lacking(run: Run, stored: Stored) -> int:
+    """How many of its samples have no complete row."""
+    counts = [run.config.samples]
+    for rows in stored.matching(run):
+        wanted = min(run.config.samples, rows["dataset_size"].iloc[0])
+        done = rows["position"] < wanted
+        for name in run.metrics:
+            done &= is_scored(rows, name)
+        counts.append(wanted - int(done.sum()))
+    return max(min(counts), 0)
