@@ -63,6 +63,32 @@ def make_batch(
     )
 
 
+def planted(batch: Batch, filler: Any, redrawn: Any) -> tuple[Tensor | None, Tensor | None]:
+    """A caller's mask of known dummies and inputs with those redrawn, as a `Case` holds them."""
+    if filler is None:
+        if redrawn is not None:
+            raise DcapmError("redrawn= needs filler=, the mask of the features that were redrawn.")
+        return None, None
+    inputs, features = batch.inputs, batch.features
+    mask, shape = torch.as_tensor(filler, device=inputs.device), (len(batch), *features.map_shape)
+    if features.kind == "picture" and mask.ndim == 3:
+        mask = mask[:, None]
+    if not ((mask == 0) | (mask == 1)).all():
+        raise DcapmError("filler must be true on the dummies and false elsewhere.")
+    try:
+        mask = mask.bool().expand(shape).flatten(1)
+    except RuntimeError:
+        raise DcapmError(
+            f"filler needs one value per feature, as in shape {shape}, not {tuple(mask.shape)}."
+        ) from None
+    if redrawn is not None:
+        if not isinstance(redrawn, Tensor) or redrawn.shape != inputs.shape:
+            raise DcapmError(f"redrawn must be a tensor like inputs, {tuple(inputs.shape)}.")
+        # Only the filler is taken, so that nothing else can differ between the two.
+        redrawn = torch.where(features.spread(mask), redrawn.detach().to(inputs), inputs)
+    return mask, redrawn
+
+
 def _floats(net: Classifier, inputs: Tensor, kind: Kind) -> Tensor:
     if inputs.ndim < 2 or not inputs.numel():
         raise DcapmError(

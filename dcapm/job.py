@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -12,13 +12,13 @@ from torch import Tensor
 from dcapm.batch import NO_LABEL, Normalisation
 from dcapm.classifier import Classifier, require_bfloat16
 from dcapm.config import Config
-from dcapm.data import Content, Dataset, Item, dataset_loader, in_seeded_order
+from dcapm.data import Content, Dataset, Item, dataset_loader, has_filler, in_seeded_order
 from dcapm.embeddings import OnEmbeddings
 from dcapm.errors import DcapmError, cause
 from dcapm.features import Kind
 from dcapm.hashing import digest
 from dcapm.methods import Method, load_method
-from dcapm.metrics import Metric, load_metrics
+from dcapm.metrics import PLANTED, Metric, load_metrics
 from dcapm.models import Model, model_builder
 from dcapm.models.checkpoints import fine_tuned
 from dcapm.models.labels import class_number, match_classes
@@ -138,7 +138,9 @@ class Job:
     def run(self) -> str:
         """The name of this run's rows. Adding samples or metrics does not change it."""
         config = self.config
-        defaults = load_metrics([metric.name for metric in self.metrics], self.kind, config.scale)
+        defaults = load_metrics(
+            [m.name for m in self.metrics], self.kind, config.scale, known=PLANTED
+        )
         varied = {m.name: m.options for m, d in zip(self.metrics, defaults, strict=True) if m != d}
         names = [config.dataset["name"], config.model["name"], self.method.name]
         source = [self.dataset.place or self.dataset.fingerprint, self.dataset.shuffled]
@@ -157,7 +159,9 @@ def prepare(config: Config, loaded: Loaded) -> Job:
     method = load_method(options.pop("name"), kind, options, config.scale)
     wanted = dict(config.metric or {})
     skip = wanted.pop("only_those_that_apply", False)
-    metrics = load_metrics(wanted, kind, config.scale, skip)
+    metrics = load_metrics(
+        wanted, kind, config.scale, skip, PLANTED if has_filler(config.dataset) else ()
+    )
     device = choose_device(config.device)
     if config.precision == "mixed":
         require_bfloat16(device)
@@ -175,13 +179,16 @@ def prepare(config: Config, loaded: Loaded) -> Job:
     if config.target == "label" and not dataset.classes:
         raise DcapmError(f"target=label, but dataset={config.dataset['name']} has no labels.")
 
+    shape = {"columns": len(dataset.items[0].read())} if kind == "table" else {}
+    build = partial(build, **shape)
+
     def load_model() -> Model:
         name = f"{config.dataset['name']}-{config.model['name']}"
         model = fine_tuned(build, dataset, recipe, device, name) if recipe else build(None)
         model.network.to(device).eval().requires_grad_(False)
         return model
 
-    settings = [config.model, kind, str(device), data if recipe else None]
+    settings = [config.model, kind, shape, str(device), data if recipe else None]
     model: Model = once(load_model, *settings)
     speed = (config.precision, config.batch_size)
     net: Classifier = once(lambda: Classifier(model.network, *speed), *settings, speed)

@@ -3,23 +3,22 @@
 import contextlib
 import itertools
 import json
-import sys
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
-from tqdm.auto import tqdm
 
 from dcapm.batch import NO_LABEL, Batch, Explained, Setting, regroup
 from dcapm.errors import DcapmError
 from dcapm.hashing import digest
-from dcapm.inputs import make_batch
+from dcapm.inputs import make_batch, planted
 from dcapm.job import Job
 from dcapm.methods import raised
 from dcapm.metrics import Case, Metric
-from dcapm.models.encoders import stack
+from dcapm.models.encoders import PictureEncoder, stack
+from dcapm.progress import progress
 from dcapm.provenance import environment
 from dcapm.store import Row, Store
 
@@ -127,9 +126,7 @@ class _Work:
     def __init__(self, job: Job, store: Store, record: str) -> None:
         self.job, self.store, self.record = job, store, record
         self.rows: dict[int, Row] = {}  # begun, by position
-        self.bar = tqdm(desc=job.method.title, bar_format=BAR, smoothing=0, leave=False, delay=1)
-        if not sys.stderr.isatty():
-            self.bar.mininterval = self.bar.maxinterval = 15  # a log file keeps every line
+        self.bar = progress(job.method.title, bar_format=BAR, smoothing=0)
         self.explained = 0.0
         self.setting = Setting(job.config.seed, job.normalisation, job.pool, progress=self._advance)
 
@@ -214,6 +211,8 @@ class _Work:
         rows = [self.rows.pop(position) for position in case.batch.index]
         stored = [self.store.scores(row["attribution"]) for row in rows]
         status = found.status
+        if any(metric.needs for metric in job.metrics):
+            case = self._with_filler(case)
         for metric in job.metrics:
             keys = [self._score_key(metric, row) for row in rows]
             lacking = [place for place, key in enumerate(keys) if key not in stored[place]]
@@ -242,6 +241,15 @@ class _Work:
             if status[place] == "failed":
                 row |= {"reason": f"{row['sample_id']}: {NOT_FINITE}", "attribution": None}
         self.store.save_rows(job.run, rows)
+
+    def _with_filler(self, case: Case) -> Case:
+        encoder, items = self.job.model.encoder, self.job.items
+        sources = [source for position in case.batch.index if (source := items[position].planted)]
+        as_features = encoder.features if isinstance(encoder, PictureEncoder) else torch.as_tensor
+        mask = torch.stack([as_features(source.mask()) for source in sources])
+        others = stack([encoder(source.draw(filling=1)) for source in sources]).inputs
+        filler, redrawn = planted(case.batch, mask, others)
+        return case.replace(filler=filler, redrawn=redrawn)
 
     def _score_key(self, metric: Metric, row: Row) -> str:
         settings = [metric.revision, metric.options, self.job.method.power, row["label"]]

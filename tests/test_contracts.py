@@ -2,6 +2,7 @@
 
 import copy
 from contextlib import contextmanager
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -10,11 +11,12 @@ import torch
 import dcapm
 from dcapm.features import KINDS
 from dcapm.methods import load_method
-from dcapm.metrics import load_metrics, metric_names
+from dcapm.metrics import PLANTED, load_metrics, metric_names
 from dcapm.options import choices
 from tests.networks import Awkward, mlp, tiny_bert
 
 LENGTHS = [16, 13, 14]
+any_metrics = partial(load_metrics, known=PLANTED)
 
 
 def applies(load, name, kind):
@@ -32,7 +34,7 @@ METHODS = [
     if applies(lambda name, kind: load_method(name, kind, {}), name, kind)
 ]
 METRICS = [
-    (name, kind) for name in metric_names() for kind in KINDS if applies(load_metrics, name, kind)
+    (name, kind) for name in metric_names() for kind in KINDS if applies(any_metrics, name, kind)
 ]
 
 
@@ -62,6 +64,12 @@ class Problem:
             changes["attention_mask"] = torch.arange(16) < torch.tensor(LENGTHS)[:, None]
         options = self.options | changes
         return dcapm.explain(self.model, inputs, self.method, None, self.reference, **options)
+
+    def evaluate(self, result, metric, row=None, **options):
+        inputs = self.inputs if row is None else self.alone(row)
+        if self.kind != "text":
+            options |= {"filler": torch.arange(inputs.shape[-1]) < 4, "redrawn": 1 - inputs}
+        return dcapm.evaluate(self.model, inputs, result, [metric], **options)
 
     @contextmanager
     def untouched(self):
@@ -145,29 +153,26 @@ def test_a_metric_gives_finite_scores_that_do_not_depend_on_the_batch(name, kind
     problem = Problem(kind, "smoothgrad")  # it draws noise, so explaining again needs its seed
     result = problem.explain()
     with problem.untouched():
-        together = dcapm.evaluate(problem.model, problem.inputs, result, [name], batch_size=4)
+        together = problem.evaluate(result, name, batch_size=4)
     assert len(together) == 3
     assert together[name].dtype == float
     assert together[name].abs().lt(float("inf")).all()
-    rows = [
-        dcapm.evaluate(problem.model, problem.alone(row), problem.explain(row), [name])
-        for row in range(3)
-    ]
+    rows = [problem.evaluate(problem.explain(row), name, row) for row in range(3)]
     pd.testing.assert_frame_equal(
         together, pd.concat(rows, ignore_index=True), rtol=1e-7, atol=1e-12
     )
-    assert isinstance(load_metrics(name, kind)[0].module.HIGHER_IS_BETTER, bool)
+    assert isinstance(any_metrics(name, kind)[0].module.HIGHER_IS_BETTER, bool)
 
 
-@pytest.mark.parametrize("name", sorted(set(metric_names()) - {"entropy"}))  # it runs no model
-def test_a_metric_leaves_nothing_behind_after_an_exception(name):
+@pytest.mark.parametrize("name", sorted(set(metric_names()) - {"entropy", "filler_auc"}))
+def test_a_metric_that_runs_the_model_leaves_nothing_behind_after_an_exception(name):
     problem = Problem("picture", "fullgrad")
     result = problem.explain()
     problem.break_at_call(1)
     with problem.untouched(), pytest.raises(ZeroDivisionError):
-        dcapm.evaluate(problem.model, problem.inputs, result, [name])
+        problem.evaluate(result, name)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_all_means_every_metric_that_applies(kind):
-    assert {m.name for m in load_metrics("all", kind)} == {n for n, k in METRICS if k == kind}
+    assert {m.name for m in any_metrics("all", kind)} == {n for n, k in METRICS if k == kind}

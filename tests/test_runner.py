@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 import dcapm
 from dcapm import store
 from dcapm.methods import Method
-from dcapm.metrics import Metric, metric_names
+from dcapm.metrics import Metric, load_metrics
 from dcapm.options import choices
 from tests.conftest import ROOT, save_photo
 from tests.networks import Awkward
@@ -227,7 +227,7 @@ def test_every_method_and_metric_runs_in_one_sweep(run, small, results, monkeypa
     assert "dga (reimplemented, unverified)" in text
     rows = results()
     assert rows.groupby("method").size().to_dict() == dict.fromkeys(choices("method"), 2)
-    assert rows[metric_names()].notna().any().all()
+    assert rows[[metric.name for metric in load_metrics("all", "picture")]].notna().any().all()
 
 
 def test_a_sweep_goes_on_and_lists_every_failure(run, small, results):

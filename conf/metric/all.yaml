@@ -9,6 +9,8 @@ defaults:
   - randomisation
   - completeness
   - entropy
+  - filler_auc
+  - filler_shift
   - _self_
 
 only_those_that_apply: true

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, Protocol
 
 from dcapm.features import Kind
 from dcapm.files import cache_dir
@@ -15,6 +16,19 @@ from dcapm.options import checked
 Content = bytes | str | list[float]  # a picture file, a text or a table's row
 
 
+class Planted(Protocol):
+    """A real sample among filler that says nothing about its label."""
+
+    def draw(self, filling: int = 0, placing: int = 0) -> Content:
+        """The sample with this draw of the filler and of its place. The item itself is 0, 0."""
+
+    def mask(self) -> Any:
+        """An array, (H, W) or (columns,), that is true on the item's filler."""
+
+    def origin(self) -> str:
+        """A hash of what every draw is made from, which costs less than one draw."""
+
+
 @dataclass(frozen=True, slots=True)
 class Item:
     id: str
@@ -22,6 +36,7 @@ class Item:
     label: int | None = None  # an index into the dataset's classes
     group: str | None = None
     objects: Callable[[], Any] | None = None  # an (H, W) array that is true on annotated objects
+    planted: Planted | None = None
 
 
 @dataclass(frozen=True)
@@ -32,13 +47,18 @@ class Dataset:
     shuffled: bool = True  # false keeps the file's order
     numbered: bool = True  # whether the classes' order is the one that models use
     place: str = ""  # of a user's own data, whose runs follow it as files come and go
+    variant: str = ""  # tells apart datasets whose samples have the same names
     notes: list[str] = field(default_factory=list)  # shown in every output
     group_shares: Mapping[str, float] = field(default_factory=dict)  # in the full training set
 
     @cached_property
     def fingerprint(self) -> str:
         """Cheap: names and labels, not contents. It tells a subset from the whole."""
-        return digest([(item.id, item.label) for item in self.items], list(self.classes))[:12]
+        names = [(item.id, item.label) for item in self.items]
+        return digest(names, list(self.classes), *filter(None, [self.variant]))[:12]
+
+    def training_items(self) -> Sequence[Item]:
+        return self.training() if self.training else []
 
     def first(self, count: int, seed: int) -> Sequence[Item]:
         return (in_seeded_order(self.items, seed) if self.shuffled else self.items)[:count]
@@ -57,7 +77,16 @@ def dataset_loader(
     conf: Mapping[str, Any], data_dir: str | None
 ) -> tuple[Kind, Callable[[], Dataset]]:
     """Check a dataset's options. Returns its kind and the call that opens it."""
-    module = import_module(f"{__name__}.{conf.get('source', conf['name'])}")
+    module = _module(conf)
     options = {key: v for key, v in conf.items() if key not in ("name", "source", "training")}
     root = Path(data_dir).expanduser() if data_dir else cache_dir() / "data"
     return module.KIND, partial(module.load, root, **checked(module.load, options, "dataset"))
+
+
+def has_filler(conf: Mapping[str, Any]) -> bool:
+    """Whether the dataset's items are `planted`, known without opening it."""
+    return getattr(_module(conf), "HAS_FILLER", False)
+
+
+def _module(conf: Mapping[str, Any]) -> ModuleType:
+    return import_module(f"{__name__}.{conf.get('source', conf['name'])}")

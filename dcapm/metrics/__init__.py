@@ -1,7 +1,7 @@
 """Metrics: one module here and one file in `conf/metric/` each (docs/extending.md)."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from types import ModuleType
@@ -17,6 +17,7 @@ from dcapm.methods import Method
 from dcapm.options import checked, choices, read_conf, select
 
 PRESETS = ("paper", "all", "none")
+PLANTED = ("filler", "redrawn")  # what a case may know of its dummies
 
 
 @dataclass
@@ -27,6 +28,8 @@ class Case(Rows):
     maps: Maps
     net: Classifier
     method: Method
+    filler: Tensor | None = None  # (N, F): true for features that are known to be dummies
+    redrawn: Tensor | None = None  # the inputs, with other values in those
 
 
 class Column(NamedTuple):
@@ -73,6 +76,10 @@ class Metric:
         return bool(self.module.HIGHER_IS_BETTER)
 
     @property
+    def needs(self) -> tuple[str, ...]:
+        return _needs(self.name)
+
+    @property
     def explanations(self) -> int:
         """How many more times the metric explains each sample."""
         count = getattr(self.module, "explanations", None)
@@ -115,8 +122,16 @@ def load_metrics(
     kind: Kind,
     scale: str = "",
     skip_inapplicable: bool = False,
+    known: Collection[str] = (),
 ) -> list[Metric]:
-    """Metrics by name or preset, with any options over their defaults."""
+    """Metrics by name or preset, with any options over their defaults.
+
+    `known` is the part of `PLANTED` that the cases will have.
+    """
+
+    def applies(name: str) -> bool:
+        return kind in _kinds(name) and set(_needs(name)) <= set(known)
+
     names = [wanted] if isinstance(wanted, str) else list(wanted)
     metrics: dict[str, Metric] = {}
     for name in names:
@@ -132,9 +147,10 @@ def load_metrics(
                 kind,
                 scale,
                 skip_inapplicable=True,
+                known=known,
             )
             metrics = {metric.name: metric for metric in members} | metrics
-        elif kind in _kinds(name):
+        elif applies(name):
             module = import_module(f"{__name__}.{name}")
             options = checked(
                 module.score, select({**conf[name], **given}, (scale, kind)), f"metric.{name}"
@@ -143,10 +159,20 @@ def load_metrics(
                 module.check(kind, options)
             metrics[name] = Metric(name, module, options)
         elif not skip_inapplicable:
-            others = ", ".join(other for other in metric_names() if kind in _kinds(other))
+            if kind in _kinds(name):
+                arguments = " and ".join(f"{need}=" for need in _needs(name))
+                raise DcapmError(
+                    f"{name} needs to know which features are dummies. Use dataset=planted or "
+                    f"dataset=planted_table, or in Python pass {arguments} to evaluate."
+                )
+            others = ", ".join(filter(applies, metric_names()))
             raise DcapmError(f"{name} does not apply to a {kind}. These metrics do: {others}.")
     return list(metrics.values())
 
 
 def _kinds(name: str) -> tuple[Kind, ...]:
     return getattr(import_module(f"{__name__}.{name}"), "KINDS", KINDS)
+
+
+def _needs(name: str) -> tuple[str, ...]:
+    return getattr(import_module(f"{__name__}.{name}"), "NEEDS", ())

@@ -33,8 +33,9 @@ class Model:
         return digest(layers, self.design, encoders.REVISION, self.encoder.describe(), *tensors)
 
 
-# Called with the classes to build a new head for, or None to keep the checkpoint's.
-Builder = Callable[[Sequence[str] | None], Model]
+# Called with the classes to build a new head for, or None to keep the checkpoint's. A model of
+# tables is also told their number of `columns`.
+Builder = Callable[..., Model]
 
 
 def model_builder(conf: Mapping[str, Any], kind: Kind) -> Builder:

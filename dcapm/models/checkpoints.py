@@ -4,7 +4,7 @@ import json
 import math
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -27,15 +27,15 @@ REVISION = 1  # raise it when the same recipe comes to give other weights
 def fine_tuned(
     build: Builder, dataset: Dataset, recipe: Recipe, device: torch.device, name: str
 ) -> Model:
-    items = in_seeded_order(dataset.training() if dataset.training else [], recipe.seed)
+    items = in_seeded_order(dataset.training_items(), recipe.seed)
     items = items[: recipe.examples]
     if not items:
         raise DcapmError("The dataset has no training samples to fine-tune on.")
     with torch.random.fork_rng():
         torch.manual_seed(recipe.seed)
         model = build(dataset.classes)
-        contents = [digest(item.read(), item.label) for item in items]
-        key = digest(REVISION, _base(model), asdict(recipe), contents, dataset.fingerprint)
+        contents = [digest(i.planted.origin() if i.planted else i.read(), i.label) for i in items]
+        key = digest(REVISION, _base(model), recipe.describe(), contents, dataset.fingerprint)
         path = cache_dir() / "checkpoints" / f"{name}-{key[:16]}.safetensors"
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):  # other workers wait, then load
@@ -87,7 +87,7 @@ def _train_and_save(
     )
     record = {
         "format": FORMAT,
-        "recipe": asdict(recipe),
+        "recipe": recipe.describe(),
         "examples": len(items),
         "loss": lowest,
         "validation": len(held_out),

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,8 +46,19 @@ class PictureEncoder:
     def __call__(self, content: Any) -> Encoded:
         resampling = Image.Resampling[self.interpolation.upper()]
         pixels = np.array(decode(content).resize((self.width, self.height), resampling))
-        picture = torch.from_numpy(pixels).permute(2, 0, 1).contiguous() / 255
-        return Encoded(self.normalisation.apply(picture))
+        # Looked up in NumPy: torch would start a pool of its own in each decoding thread.
+        channels = [levels.take(pixels[..., c]) for c, levels in enumerate(self._levels)]
+        return Encoded(torch.from_numpy(np.stack(channels)))
+
+    @cached_property
+    def _levels(self) -> Any:
+        """What each of a channel's 256 values becomes."""
+        return self.normalisation.apply(torch.arange(256).expand(3, 1, -1) / 255)[:, 0].numpy()
+
+    def features(self, mask: Any) -> Tensor:
+        """A mask over the picture as one over the input's pixels."""
+        resized = Image.fromarray(mask).resize((self.width, self.height), Image.Resampling.NEAREST)
+        return torch.from_numpy(np.array(resized))
 
     def describe(self) -> Any:
         return asdict(self)
@@ -85,8 +97,13 @@ class TextEncoder:
         return [self.max_tokens, rules | {"truncation": None, "padding": None}]  # set by each call
 
 
+@dataclass(frozen=True)
 class TableEncoder:
-    shape: tuple[int, ...] = (3,)  # the toy datasets' two features and their noise
+    columns: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.columns,)
 
     def __call__(self, content: Any) -> Encoded:
         return Encoded(torch.tensor(content, dtype=torch.float32))

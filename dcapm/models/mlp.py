@@ -1,4 +1,4 @@
-"""The 4-4-2 network of Table 11, for the toy datasets' three features."""
+"""The 4-4-2 network of Table 11, with as many inputs as the table has columns."""
 
 from collections.abc import Sequence
 
@@ -11,8 +11,9 @@ from dcapm.models.encoders import TableEncoder
 from dcapm.options import Count
 
 
-def load(kind: Kind, classes: Sequence[str] | None, *, width: Count) -> Model:
+def load(kind: Kind, classes: Sequence[str] | None, columns: int = 3, *, width: Count) -> Model:
     if not classes:
         raise DcapmError("model=mlp has no pretrained weights, so it needs model.fine_tune=true.")
-    hidden = (nn.Linear(3, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU())
-    return Model(nn.Sequential(*hidden, nn.Linear(width, len(classes))), TableEncoder(), classes)
+    hidden = (nn.Linear(columns, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU())
+    network = nn.Sequential(*hidden, nn.Linear(width, len(classes)))
+    return Model(network, TableEncoder(columns), classes)

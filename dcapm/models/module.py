@@ -25,6 +25,7 @@ from dcapm.options import Positive
 def load(
     kind: Kind,
     classes: Sequence[str] | None,
+    columns: int = 3,
     *,
     factory: str,
     arguments: dict[str, Any],
@@ -53,7 +54,7 @@ def load(
         size, size, Normalisation(tuple(mean), tuple(std)), interpolation
     )
     if kind == "table":
-        encoder = TableEncoder()
+        encoder = TableEncoder(columns)
     shape = encoder.shape
     try:
         with frozen(network):

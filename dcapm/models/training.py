@@ -1,21 +1,23 @@
 """The one training loop, for pictures, texts and tables."""
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
-from tqdm.auto import tqdm
 
+from dcapm.ahead import ahead
 from dcapm.classifier import Classifier
 from dcapm.data import Item
 from dcapm.errors import DcapmError
 from dcapm.layers import frozen, watching
 from dcapm.models import Model
-from dcapm.models.encoders import Encoded, TableEncoder, stack
+from dcapm.models.encoders import Encoded, PictureEncoder, TableEncoder, stack
 from dcapm.options import Count, NonNegative, Positive, Seed
+from dcapm.progress import progress
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,44 +33,73 @@ class Recipe:
     weight_decay: NonNegative
     restarts: Count  # the one with the lowest training loss is kept
     seed: Seed
+    # On planted data: show each sample with two fillers, and penalise the logits' squared gap.
+    agreement: Positive | None = None
+
+    def describe(self) -> dict[str, Any]:
+        return {k: v for k, v in asdict(self).items() if k != "agreement" or v}
 
 
-Examples = Callable[[Tensor], Encoded]  # from row numbers to a batch
+# From an epoch and the row numbers of its batches, to those batches.
+Examples = Callable[[int, Sequence[Tensor]], Iterator[Encoded]]
 
 
 def encoded(model: Model, items: Sequence[Item]) -> Encoded:
-    def one(item: Item) -> Encoded:
+    return next(batches(model, items, len(items)))
+
+
+def batches(
+    model: Model, items: Sequence[Item], size: int, epoch: int = 0, fillers: int = 1
+) -> Iterator[Encoded]:
+    """The items, `size` at a time. Each epoch draws a planted one anew, `fillers` times."""
+
+    def one(item: Item) -> list[Encoded]:
+        fillings, planted = range(epoch * fillers, (epoch + 1) * fillers), item.planted
         try:
-            return model.encoder(item.read())
+            contents = [planted.draw(n, epoch) for n in fillings] if planted else [item.read()]
+            return [model.encoder(content) for content in contents]
         except (DcapmError, OSError) as error:
             raise DcapmError(f"Training sample {item.id}: {error}. Repair or remove it.") from error
 
-    return stack([one(item) for item in items])
+    pictures = isinstance(model.encoder, PictureEncoder)
+    samples = ahead(one, items, 2 * size) if pictures else map(one, items)
+    while chunk := list(itertools.islice(samples, size)):
+        yield stack([sample for draws in chunk for sample in draws])
 
 
 def train(model: Model, items: Sequence[Item], recipe: Recipe, device: torch.device) -> float:
     """Fit the model in place. Returns the last epoch's mean loss."""
     labels = torch.tensor([item.label for item in items])
+    if recipe.agreement and not (items[0].planted and recipe.layers == "all"):
+        raise DcapmError(
+            "dataset.training.agreement needs planted data and layers=all: set it to null."
+        )
     if recipe.layers == "head":
         head = model.network.get_submodule(model.head)
-        features = _features(model, head, items, device)
-        return _fit(head, lambda rows: Encoded(features[rows]), labels, recipe, device)
-    if isinstance(model.encoder, TableEncoder):
-        table = encoded(model, items).inputs
-        return _fit(model.network, lambda rows: Encoded(table[rows]), labels, recipe, device)
+        return _fit(head, _rows_of(_features(model, head, items, device)), labels, recipe, device)
+    if isinstance(model.encoder, TableEncoder) and not items[0].planted:
+        return _fit(model.network, _rows_of(encoded(model, items).inputs), labels, recipe, device)
 
-    def examples(rows: Tensor) -> Encoded:
-        return encoded(model, [items[row] for row in rows.tolist()])
+    def examples(epoch: int, order: Sequence[Tensor]) -> Iterator[Encoded]:
+        shuffled = [items[row] for row in torch.cat(list(order)).tolist()]
+        return batches(model, shuffled, recipe.batch_size, epoch, 2 if recipe.agreement else 1)
 
-    return _fit(model.network, examples, labels, recipe, device)
+    loss = _fit(
+        model.network.to(memory_format=torch.channels_last), examples, labels, recipe, device
+    )
+    model.network.to(memory_format=torch.contiguous_format)
+    return loss
+
+
+def _rows_of(table: Tensor) -> Examples:
+    return lambda epoch, order: (Encoded(table[rows]) for rows in order)
 
 
 def predict(model: Model, items: Sequence[Item], device: torch.device, title: str) -> list[int]:
     found: list[int] = []
-    with frozen(model.network), tqdm(desc=title, total=len(items), delay=1, leave=False) as bar:
+    with frozen(model.network), progress(title, len(items)) as bar:
         net = Classifier(model.network)
-        for start in range(0, len(items), 32):
-            inputs, mask, *_ = encoded(model, items[start : start + 32])
+        for inputs, mask, *_ in batches(model, items, 32):
             if mask is not None:
                 embed = model.network.get_input_embeddings()  # type: ignore[operator]
                 inputs, mask = embed(inputs.to(device)), mask.to(device)
@@ -83,8 +114,9 @@ def _features(model: Model, head: nn.Module, items: Sequence[Item], device: torc
     # The hook must be on the network that runs, so this takes its faster layout but no copy.
     network = model.network.to(memory_format=torch.channels_last)
     with frozen(network), watching([head], before=lambda _, args: seen.append(args[0].cpu())):
-        for start in tqdm(range(0, len(items), 8), "features", unit_scale=8, delay=1, leave=False):
-            _logits(network, encoded(model, items[start : start + 8]), device)
+        parts, count = batches(model, items, 8), math.ceil(len(items) / 8)
+        for part in progress("features", count, iterable=parts, unit_scale=8):
+            _logits(network, part, device)
     network.to(memory_format=torch.contiguous_format)
     return torch.cat(seen)
 
@@ -101,12 +133,11 @@ def _fit(
         optimiser, lambda step: min(10 * (step + 1) / steps, (1 - step / steps) / 0.9, 1)
     )
     network.train()
-    with tqdm(desc="training", total=steps, delay=1, leave=False) as bar:
-        for _ in range(recipe.epochs):
-            total = 0.0
-            for rows in torch.randperm(len(labels)).split(recipe.batch_size):
-                logits = _logits(network, examples(rows), device)
-                loss = nn.functional.cross_entropy(logits, labels[rows].to(device))
+    with progress("training", steps) as bar:
+        for epoch in range(recipe.epochs):
+            total, order = 0.0, torch.randperm(len(labels)).split(recipe.batch_size)
+            for rows, batch in zip(order, examples(epoch, order), strict=True):
+                loss = _loss(_logits(network, batch, device), labels[rows].to(device), recipe)
                 loss.backward()
                 optimiser.step()
                 optimiser.zero_grad()
@@ -115,6 +146,13 @@ def _fit(
                 bar.update()
     network.eval()
     return total / len(labels)
+
+
+def _loss(logits: Tensor, labels: Tensor, recipe: Recipe) -> Tensor:
+    if not recipe.agreement:
+        return nn.functional.cross_entropy(logits, labels)
+    gap = nn.functional.mse_loss(logits[::2], logits[1::2])
+    return nn.functional.cross_entropy(logits, labels.repeat_interleave(2)) + recipe.agreement * gap
 
 
 def _logits(network: nn.Module, batch: Encoded, device: torch.device) -> Tensor:

@@ -45,6 +45,12 @@ def summary(job: Job, outcome: Outcome, sheet: Path | None) -> str:
             better = "higher" if metric.higher_is_better else "lower"
             lines.append(f"  {metric.name:<23}{found!s:<36}n={found.n:<4} {better} is better")
             lines += [f"    {line}" for line in _remarks(metric.name, metric.options, rows)]
+        if "filler_shift_probability" in explained:
+            moved, changed = (explained[f"filler_shift_{n}"] for n in ("probability", "prediction"))
+            lines.append(
+                f"    New filler moves the probability by {moved.mean():.4f} on average, and "
+                f"changes {changed.sum():.0f} of {changed.count()} predictions"
+            )
     failed = [row["reason"] for row in rows if row["status"] == "failed"]
     lines += ["", *(f"  FAILED {reason}" for reason in failed[:MOST_NAMED])]
     if len(failed) > MOST_NAMED:

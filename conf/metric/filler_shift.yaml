@@ -1,0 +1,1 @@
+filler_shift: {}

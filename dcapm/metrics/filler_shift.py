@@ -1,0 +1,40 @@
+"""How much the ranking of the real features changes when the known dummies are drawn again."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dcapm.classifier import pick
+from dcapm.metrics import Case, Column, column
+from dcapm.metrics._agreement import UNDEFINED, rank_correlation
+from dcapm.metrics.filler_auc import strength
+
+REVISION = 1
+HIGHER_IS_BETTER = False
+KINDS = ("picture", "table")
+NEEDS = ("filler", "redrawn")
+
+
+def explanations(options: Mapping[str, Any]) -> int:
+    return 1
+
+
+def score(case: Case) -> dict[str, Column]:
+    assert case.filler is not None and case.redrawn is not None
+    batch = case.batch
+    again = case.method.explain(case.net, batch.replace(inputs=case.redrawn)).attribution
+    first, second = (
+        batch.features.spread(strength(case, m)) for m in (case.maps.attribution, again)
+    )
+    agreement = rank_correlation(batch, first, second, ~case.filler)
+
+    # The filler is a dummy only as far as the model's answer stays the same.
+    before, after = (case.net.logits(points).double() for points in (batch.inputs, case.redrawn))
+    changed = (before.argmax(1) != after.argmax(1)).double()
+    return {
+        "filler_shift": column(1 - agreement, (UNDEFINED, agreement.isnan())),
+        "filler_shift_probability": column(
+            pick(after.softmax(1) - before.softmax(1), batch.target).abs()
+        ),
+        "filler_shift_logit": column(pick(after - before, batch.target).abs()),
+        "filler_shift_prediction": column(changed.where(after.isfinite().all(1), float("nan"))),
+    }
