@@ -38,20 +38,3 @@ hydra:
   callbacks:
     failures:
       _target_: dcapm.cli.ListFailures
-  help:
-    template: |
-      Explain a classifier's predictions, score the maps, and store one row per sample.
-
-      Examples
-        dcapm                                              DCAPM on the demo photos
-        dcapm dataset=flowers method=dcapm                 fine-tune, explain, score
-        dcapm dataset=folder dataset.path=my_photos        your own pictures
-        dcapm dataset=imagenet method=ig 'metric=[diffid,road]' samples=50
-        dcapm -m dataset=imagenet method=dcapm method.mask_size=4,8,16,32
-
-      Groups (group=choice)
-      $APP_CONFIG_GROUPS
-      method=dga is reimplemented, unverified.
-
-      Settings (key=value; name a choice before --help to see its options)
-      $CONFIG

@@ -1,9 +1,12 @@
 """The command line. This is the only module that imports Hydra."""
 
+import atexit
+import gc
 import os
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -16,18 +19,20 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from dcapm import __version__
 from dcapm.allocator import keep_freed_memory
 from dcapm.config import Config, read_config
 from dcapm.errors import DcapmError, cause, suggestion, unknown
-from dcapm.options import CONF, choices, read_conf
+from dcapm.options import CONF, GROUPS, choices, flattened, read_conf
+from dcapm.usage import usage
 
-GROUPS = ("dataset", "model", "method", "metric")
 VERBATIM = (
     *("data_dir", "output_dir", "dataset.path", "dataset.text_column", "dataset.label_column"),
     *("model.checkpoint", "model.weights"),
 )
 # Subcommands, and the module whose `main(argv)` runs each.
 COMMANDS = dict.fromkeys(("tables", "table", "report"), "dcapm.experiments.command")
+COMMANDS["runs"] = "dcapm.runs"
 FAILURE = "failure.txt"
 _loaded: dict[str, Any] = {}  # the datasets and models of the sweep in progress
 
@@ -35,10 +40,7 @@ _loaded: dict[str, Any] = {}  # the datasets and models of the sweep in progress
 def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then hands its errors on, and prints none
     try:
-        if sys.argv[1:] and sys.argv[1] in COMMANDS:
-            import_module(COMMANDS[sys.argv[1]]).main(sys.argv[1:])
-        else:
-            _launch(sys.argv[1:])
+        _dispatch(sys.argv[1:])
     except (DcapmError, OSError) as error:
         sys.exit(f"Error: {error}")
     except (HydraException, OmegaConfBaseException) as error:
@@ -55,14 +57,52 @@ def main() -> None:
 
 def compose(overrides: Iterable[str]) -> Config:
     """The checked config of the run that these command-line arguments describe."""
+    return read_config(_composed(overrides))
+
+
+def _composed(overrides: Iterable[str]) -> Any:
     arguments = [_quoted(argument, sweep=False) for argument in overrides]
     _check_choices(arguments)
     try:
         with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-            values: Any = OmegaConf.to_container(hydra.compose("config", arguments), resolve=True)
+            return OmegaConf.to_container(hydra.compose("config", arguments), resolve=True)
     except (HydraException, OmegaConfBaseException) as error:
         raise DcapmError(_reworded(error)) from None
-    return read_config(values)
+
+
+def _dispatch(arguments: list[str]) -> None:
+    first = arguments[0] if arguments else "--run"
+    if first in COMMANDS:
+        with _starting():
+            command = import_module(COMMANDS[first])
+        command.main(arguments)
+    elif first == "--version":
+        print(f"dcapm {__version__}")
+    elif {"-h", "--help"} & set(arguments):
+        print(usage(_composed(word for word in arguments if not word.startswith("-"))))
+    elif first.isidentifier():
+        raise DcapmError(f"{unknown('command', first, COMMANDS)} Settings are typed as key=value.")
+    else:
+        _launch(arguments)
+
+
+@contextmanager
+def _starting() -> Iterator[None]:
+    """Spare the garbage collector the libraries' objects, which live as long as the process.
+
+    Going over them as they load, and again at exit, takes a third of a short command's time.
+    """
+    if "torch" in sys.modules:  # a later job: what is garbage by now must not be frozen
+        yield
+        return
+    thresholds = gc.get_threshold()
+    gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.set_threshold(*thresholds)
 
 
 def _launch(arguments: list[str]) -> None:
@@ -97,9 +137,10 @@ def _run(values: Any) -> str:
     """Returns what failed, if anything did."""
     config = read_config(values)
     keep_freed_memory()
-    from dcapm.job import prepare
+    with _starting():
+        from dcapm.job import prepare
 
-    job = prepare(config, _loaded)
+        job = prepare(config, _loaded)
     from dcapm.report.sheet import save_sheet
     from dcapm.report.summary import summary
     from dcapm.runner import run
@@ -140,16 +181,26 @@ def _quoted(argument: str, sweep: bool) -> str:
 
 
 def _reworded(error: Exception) -> str:
-    """Hydra answers an unknown key by advising `+key=`, which would only hide the typo."""
-    message = str(error).strip()
+    """Hydra's advice is for those who write configs: `+key=` would only hide a typo, for one."""
+    message = str(error).strip().splitlines()[0]
+    quoted = "".join(message.split("'")[1:2])
+    if message.startswith("Ambiguous value"):
+        lists = (
+            " For one run with several, use 'metric=[a,b]'." if quoted.startswith("metric=") else ""
+        )
+        return f"{quoted} gives several values. Add -m to run each of them.{lists}"
+    if message.startswith("Multiple values for"):
+        return f"{message.partition('.')[0]}. Choose it without the +."
+    if message.startswith("Could not append"):
+        return "A setting that exists takes no +: write key=value."
     if not message.startswith("Could not override '"):
-        return message.splitlines()[0] + " Quote a value that has spaces or symbols: key='\"a b\"'."
-    key = message.split("'")[1]
-    keys = list(read_conf("config"))
+        advice = "Settings are typed as key=value; quote a value with symbols: key='\"a, b\"'."
+        return f"{message.rstrip('.')}. {advice}"
+    keys = [*GROUPS, *flattened(read_conf("config"))]
     for group in GROUPS:
         for name in choices(group):
-            for option, value in read_conf(f"{group}/{name}").items():
-                inner = value if isinstance(value, dict) and "default" not in value else ()
-                keys += [f"{group}.{option}", *(f"{group}.{option}.{part}" for part in inner)]
-    hint = " It belongs to another choice." if key in keys else suggestion(key, [*GROUPS, *keys])
-    return f"Unknown setting {key!r}.{hint} Add --help to your choices to list their settings."
+            keys += flattened({group: read_conf(f"{group}/{name}")})
+    if quoted.startswith(("method.arguments.", "model.arguments.")):
+        return f"Unknown setting {quoted!r}. To add an argument, write +{quoted}=..."
+    hint = " It belongs to another choice." if quoted in keys else suggestion(quoted, keys)
+    return f"Unknown setting {quoted!r}.{hint} Add --help to your choices to list their settings."

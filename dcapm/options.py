@@ -6,6 +6,7 @@ Nothing here needs Hydra, so the Python API and the command line share one set o
 
 import dataclasses
 import inspect
+import json
 import math
 import numbers
 import types
@@ -20,6 +21,7 @@ from dcapm.errors import DcapmError, unknown
 
 _PACKAGE = Path(__file__).resolve().parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+GROUPS = ("dataset", "model", "method", "metric")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,12 +69,30 @@ def select(value: Any, contexts: Iterable[str]) -> Any:
     return {key: select(item, contexts) for key, item in value.items()}
 
 
+def flattened(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested settings by their dotted keys. One that `select` would settle stays whole."""
+    flat = {}
+    for key, value in values.items():
+        if value and isinstance(value, Mapping) and "default" not in value:
+            flat |= {f"{key}.{inner}": item for inner, item in flattened(value).items()}
+        else:
+            flat[key] = value
+    return flat
+
+
+def as_typed(value: Any) -> str:
+    """A value as it is written on the command line."""
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+
+
 def checked(function: Callable[..., Any], values: Mapping[str, Any], where: str) -> dict[str, Any]:
     """Validate `values` as the keyword-only arguments of a function or dataclass."""
     hints = _option_types(function)
     for name in values:
+        if not hints:
+            raise DcapmError(f"Unknown option {name!r}: this {where} takes none.")
         if name not in hints:
-            raise unknown(f"option of {where or 'the run'}:", name, hints)
+            raise unknown(f"{where} option" if where else "setting", name, hints)
     paths = {name: f"{where}.{name}".lstrip(".") for name in hints}
     return {name: convert(hint, values.get(name), paths[name]) for name, hint in hints.items()}
 
