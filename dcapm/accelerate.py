@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from dcapm.layers import watching
+from dcapm.layers import hooked, watching
 
 
 class ConvolvedLinear(nn.Linear):
@@ -60,7 +60,7 @@ def accelerated(
     # A GPU's TF32 convolutions round to 10 bits.
     if not error <= (1e-4 if expected.is_cpu else 5e-3) * expected.abs().max():
         return None
-    layers = [layer for layer in calls if type(layer) in (nn.Conv2d, nn.Linear) and _plain(layer)]
+    layers = [each for each in calls if type(each) in (nn.Conv2d, nn.Linear) and not hooked(each)]
     if mixed and layers and type(layers[-1]) is nn.Linear:
         layers.pop().__class__ = FullPrecisionLinear
     for layer in layers:
@@ -94,7 +94,7 @@ def _observe(
 
 def _fold(network: nn.Module, conv: nn.Conv2d, norm: nn.BatchNorm2d) -> None:
     mean, variance = norm.running_mean, norm.running_var
-    if mean is None or variance is None or not (_plain(conv) and _plain(norm)):
+    if mean is None or variance is None or hooked(conv) or hooked(norm):
         return
     weight, bias = fuse_conv_bn_weights(
         conv.weight, conv.bias, mean, variance, norm.eps, norm.weight, norm.bias
@@ -104,11 +104,6 @@ def _fold(network: nn.Module, conv: nn.Conv2d, norm: nn.BatchNorm2d) -> None:
     for name, layer in list(network.named_modules(remove_duplicate=False)):
         if layer is norm:
             network.set_submodule(name, rest)
-
-
-def _plain(layer: nn.Module) -> bool:
-    """Whether no hook could see, or undo, a rewrite of this layer."""
-    return not (layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks)
 
 
 def _set(layer: nn.Module, **tensors: Tensor) -> None:

@@ -1,7 +1,7 @@
 """The only code that calls a network to explain it: layout, precision, chunking and checks."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
@@ -13,15 +13,22 @@ from dcapm.batch import Batch, Setting
 from dcapm.embeddings import OnEmbeddings, reads_text
 from dcapm.errors import DcapmError
 from dcapm.hashing import generator
+from dcapm.layers import hooked
+from dcapm.replay import Replay, Work
 
 Precision = Literal["fp32", "mixed"]
 
-# Input values per pass: 8 photos keep two cores busy, and VGG16 within 1 GB of activations.
-CPU_VALUES = 8 * 3 * 224 * 224
-GPU_VALUES = 8 * CPU_VALUES
+PHOTO = 3 * 224 * 224
+CPU_PHOTOS = 8  # per pass: they keep two cores busy, and VGG16 within 1 GB of activations
+GPU_PHOTOS, GPU_BYTES_PER_PHOTO = 128, 500_000_000
 MOST_ROWS = 2048
 # Below this many weights a pass costs Python's overhead, which a faster copy would not lower.
 WORTH_A_COPY = 1_000_000
+
+
+def pick(values: Tensor, classes: Tensor) -> Tensor:
+    """Each row's value for its class."""
+    return values.gather(1, classes[:, None])[:, 0]
 
 
 class Classifier:
@@ -52,6 +59,7 @@ class Classifier:
         large = sum(weight.numel() for weight in weights) >= WORTH_A_COPY
         self._accelerate = accelerate and large and self.dtype == torch.float32
         self._fast: nn.Module | None = None
+        self._replay = Replay()
         self._checked = False
         self._expected: dict[str, int] = {}
         self.passes = 0  # inputs that have gone through the network
@@ -67,8 +75,11 @@ class Classifier:
         """How many inputs of this shape go through the network at once."""
         if self.batch_size != "auto":
             return self.batch_size
-        values = GPU_VALUES if self.device and self.device.type == "cuda" else CPU_VALUES
-        return min(max(values // math.prod(shape), 1), MOST_ROWS)
+        photos = CPU_PHOTOS
+        if self.device and self.device.type == "cuda":
+            memory = torch.cuda.get_device_properties(self.device).total_memory
+            photos = min(memory // GPU_BYTES_PER_PHOTO, GPU_PHOTOS)
+        return min(max(photos * PHOTO // math.prod(shape), 1), MOST_ROWS)
 
     def pairs(self, batch: Batch, variants: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Every (sample, variant) pair, a pass at a time, so memory ignores their number."""
@@ -78,12 +89,11 @@ class Classifier:
             yield flat // variants, flat % variants
 
     def logits(self, points: Tensor, attention_mask: Tensor | None = None) -> Tensor:
-        def work(rows: slice) -> tuple[Tensor]:
-            mask = None if attention_mask is None else attention_mask[rows]
+        def work(points: Tensor, mask: Tensor | None) -> tuple[Tensor]:
             with torch.no_grad():
-                return (self._forward(points[rows], mask),)
+                return (self._forward(points, mask),)
 
-        return self._chunked(work, points)[0]
+        return self._plain_passes("logits", work, points, attention_mask)[0]
 
     def score(self, batch: Batch, points: Tensor | None = None) -> Tensor:
         """The target's logit at `points`, by default the inputs."""
@@ -91,17 +101,22 @@ class Classifier:
         return pick(logits, batch.target)
 
     def gradient(
-        self, batch: Batch, points: Tensor, rows: Tensor | slice = slice(None)
+        self,
+        batch: Batch,
+        points: Tensor,
+        rows: Tensor | slice = slice(None),
+        of: Callable[[Tensor, Tensor], Tensor] = pick,
     ) -> tuple[Tensor, Tensor]:
-        """The target's logit at `points` and its gradient. Point i belongs to sample `rows[i]`."""
-        target = batch.target[rows]
+        """The score `of(logits, target)` and its gradient. Point i belongs to sample `rows[i]`."""
         mask = None if batch.attention_mask is None else batch.attention_mask[rows]
 
-        def work(chunk: slice, leaf: Tensor, logits: Tensor) -> tuple[Tensor, ...]:
-            score = pick(logits, target[chunk])
-            return score, input_gradient(score, leaf)
+        def work(points: Tensor, mask: Tensor | None, target: Tensor) -> tuple[Tensor, ...]:
+            with torch.enable_grad():
+                leaf, logits = self._tracked(points, mask)
+                score = of(logits, target)
+                return score.detach(), input_gradient(score, leaf)
 
-        score, gradient = self.differentiate(points, mask, work)
+        score, gradient = self._plain_passes(of, work, points, mask, batch.target[rows])
         return score, gradient
 
     def differentiate(
@@ -119,11 +134,31 @@ class Classifier:
         def run(rows: slice) -> tuple[Tensor, ...]:
             mask = None if attention_mask is None else attention_mask[rows]
             with torch.enable_grad():
-                leaf = points[rows].detach().requires_grad_()
-                logits = self._forward(leaf, mask, watch)
-                if not logits.requires_grad:
-                    raise DcapmError(NO_GRADIENT)
+                leaf, logits = self._tracked(points[rows], mask, watch)
                 return tuple(part.detach() for part in work(rows, leaf, logits))
+
+        return self._chunked(run, points)
+
+    def _tracked(
+        self, points: Tensor, mask: Tensor | None, watch: Callable[[], Any] | None = None
+    ) -> tuple[Tensor, Tensor]:
+        leaf = points.detach().requires_grad_()
+        logits = self._forward(leaf, mask, watch)
+        if not logits.requires_grad:
+            raise DcapmError(NO_GRADIENT)
+        return leaf, logits
+
+    def _plain_passes(
+        self, name: Hashable, work: Work, points: Tensor, mask: Tensor | None, *more: Tensor
+    ) -> tuple[Tensor, ...]:
+        """Join `work(points, mask, *more)` over chunks. It must depend on nothing else."""
+
+        def run(rows: slice) -> tuple[Tensor, ...]:
+            rest = [tensor[rows] for tensor in more]
+            # A replay runs no Python, so it would skip the check of a class.
+            if mask is not None or not points.is_cuda or self._expected:
+                return work(points[rows], None if mask is None else mask[rows], *rest)
+            return self._replay(name, lambda x, *rest: work(x, None, *rest), points[rows], *rest)
 
         return self._chunked(run, points)
 
@@ -163,6 +198,9 @@ class Classifier:
             # a `.view` that needs contiguous tensors can pass on one.
             noise = torch.randn(2, *points.shape[1:], generator=generator("probe")).to(points)
             self._fast = accelerated(self.network, lambda network: probe(network, noise), mixed)
+            self._replay.may_record = bool(
+                self._fast and not any(map(hooked, self._fast.modules()))
+            )
         with torch.autocast(points.device.type, torch.bfloat16, enabled=mixed):
             if watch:
                 with watch():
@@ -214,11 +252,6 @@ NO_GRADIENT = (
     "The model's output has no gradient with respect to its input. "
     "Remove any no_grad, detach or NumPy step from its forward pass."
 )
-
-
-def pick(values: Tensor, classes: Tensor) -> Tensor:
-    """Each row's value for its class."""
-    return values.gather(1, classes[:, None])[:, 0]
 
 
 def input_gradient(score: Tensor, leaf: Tensor, retain_graph: bool = False) -> Tensor:

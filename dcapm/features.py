@@ -107,10 +107,12 @@ def whole(share: float | Tensor, total: Tensor) -> Tensor:
 
 def lower_quantile(values: Tensor, share: float, valid: Tensor) -> Tensor:
     """Each row's quantile over its `valid` entries, by the "lower" rule. Both are (N, F)."""
-    index = (share * (valid.sum(1) - 1).clamp(min=0).double()).long()
-    most = int(share * (values.shape[1] - 1)) + 1
-    smallest = values.masked_fill(~valid, math.inf).topk(most, dim=1, largest=False).values
-    return smallest.gather(1, index[:, None])[:, 0]
+    index = (share * (valid.sum(1, keepdim=True) - 1).clamp(min=0).double()).long()
+    # Enough of the other entries go below all valid ones to put each row's quantile at one place.
+    place = int(share * (values.shape[1] - 1))
+    below = (~valid).cumsum(1, dtype=torch.int32) <= place - index
+    padded = values.where(valid, torch.where(below, -math.inf, math.inf))
+    return padded.kthvalue(place + 1, dim=1).values
 
 
 def smooth(pictures: Tensor, kernel: Tensor, padding: str) -> Tensor:

@@ -42,6 +42,11 @@ def watching(
         yield
 
 
+def hooked(layer: nn.Module) -> bool:
+    """Whether a hook could see, or undo, a rewrite of this layer."""
+    return bool(layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks)
+
+
 def last_transformer_block(network: nn.Module) -> nn.Module | None:
     """The last member of a stack that holds both attention and a layer norm, if there is one."""
 

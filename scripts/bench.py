@@ -1,7 +1,7 @@
-"""`make bench`: a DCAPM step beside the paper's procedure, and memory against the job's size.
+"""`make bench`: DCAPM beside the paper's procedure, and the rest beside Captum and Quantus.
 
-Timing needs no trained weights, so nothing is downloaded. Every case runs in its own process, which
-gives it its own peak memory.
+Every case runs in its own process, which gives it its own peak memory. The parts `whole` and
+`table` download ResNet18; the others need no trained weights.
 """
 
 import argparse
@@ -10,21 +10,31 @@ import statistics
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
+from torchvision.transforms import RandomResizedCrop
 
+import dcapm
 from dcapm.batch import Setting
-from dcapm.classifier import Classifier
+from dcapm.classifier import Classifier, Precision
+from dcapm.data import demo
 from dcapm.embeddings import OnEmbeddings
 from dcapm.inputs import make_batch
 from dcapm.layers import frozen, watching
 from dcapm.methods import load_method
+from dcapm.models import model_builder
+from dcapm.options import read_conf
 from dcapm.provenance import hardware
+from scripts.bench_peers import print_peers
+from scripts.bench_table import print_table
 from scripts.plain_dcapm import plain_dcapm
 from scripts.timing import (
     DEVICE,
+    GPU,
     PHOTO,
     compared,
     isolated,
@@ -32,6 +42,7 @@ from scripts.timing import (
     now,
     peak_gigabytes,
     precisions,
+    product_rate,
     taking_turns,
 )
 
@@ -68,12 +79,41 @@ def our_step(net: Classifier, steps: int) -> float:
         return (now() - start) / (net.passes - passes)
 
 
-def steps_case(name: str, repeats: int) -> tuple[dict[str, list[float]], float]:
+def operations(model: nn.Module) -> int:
+    """The arithmetic in one input's matrix products and convolutions, forward and back."""
+    x, mask = made_up(model, 1)
+    with frozen(model), torch.enable_grad(), FlopCounterMode(display=False) as counter:
+        call = model if mask is None else partial(model, attention_mask=mask)
+        call(x.requires_grad_())[0, 0].backward()
+    return counter.get_total_flops()
+
+
+def steps_case(name: str, repeats: int) -> tuple[dict[str, list[float]], int, float]:
     model = network(name)
-    steps = 50 if DEVICE.type == "cuda" else 3
+    steps = 12 if GPU else 3
     sides: dict[str, Callable[[], float]] = {"paper": partial(paper_step, model, steps)}
     sides |= {p: partial(our_step, Classifier(model, p), steps) for p in precisions()}
-    return taking_turns(sides, repeats), peak_gigabytes()
+    return taking_turns(sides, repeats), operations(model), peak_gigabytes()
+
+
+def whole_runs_case(photos: int, repeats: int) -> dict[str, list[float]]:
+    """Seconds per step taken, in whole calls with real stops. This needs trained weights."""
+    model = model_builder(read_conf("model/resnet18"), "picture")(None)
+    trained = model.network.eval().to(DEVICE)
+    originals = [model.encoder(item.read()).inputs for item in demo.load(Path()).items]
+    crop = RandomResizedCrop(PHOTO[1:], scale=(0.4, 1))
+    torch.manual_seed(0)
+    x = torch.stack([crop(originals[n % len(originals)]) for n in range(photos)]).to(DEVICE)
+
+    def paper() -> float:
+        start, path = now(), plain_dcapm(trained, x[:1], torch.full_like(x[:1], -2), (1, 1, 8, 8))
+        return (now() - start) / (path.steps + 1)
+
+    def ours(precision: Precision) -> float:
+        start, found = now(), dcapm.explain(trained, x, reference=-2.0, precision=precision)
+        return (now() - start) / int((found.steps + 1).sum())
+
+    return taking_turns({"paper": paper} | {p: partial(ours, p) for p in precisions()}, repeats)
 
 
 def memory_case(method: str, samples: int, options: dict[str, Any]) -> float:
@@ -93,16 +133,37 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", default=available, choices=MODELS)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--photos", type=int, default=32, help="in the table's worth")
+    parser.add_argument("--parts", nargs="+", default=PARTS, choices=PARTS)
     arguments = parser.parse_args()
-    print(f"{hardware(DEVICE)}, torch {torch.__version__}. Median (least to most).\n")
-    print("| Per input and step | Paper | fp32 | Ratio | mixed | Ratio | Peak, all sides |")
-    print("| --- " * 7 + "|")
+    print(f"{hardware(DEVICE)}, torch {torch.__version__}. Median (least to most).")
+    for part in arguments.parts:
+        print()
+        PARTS[part](arguments)
+
+
+def print_steps(arguments: argparse.Namespace) -> None:
+    rates = {precision: product_rate(precision) for precision in precisions()}
+    print("Matrix products:", ", ".join(f"{r / 1e12:.3g} TFLOP/s in {p}" for p, r in rates.items()))
+    print("\n| Per input and step | Paper | fp32 | Ratio | mixed | Ratio | Share of rate | Peak |")
+    print("| --- " * 8 + "|")
     for name in arguments.models:
-        times, peak = isolated(steps_case, name, arguments.repeats)
-        cells = [name, *compared(times["paper"], times)]
+        times, count, peak = isolated(steps_case, name, arguments.repeats)
+        shares = (f"{count / statistics.median(times[p]) / rate:.0%}" for p, rate in rates.items())
+        cells = [name, *compared(times["paper"], times), ", ".join(shares)]
         print(f"| {' | '.join(cells)} | {peak:.2f} GB |", flush=True)
 
-    print("\n| ResNet18 | Peak memory |\n| --- | --- |")
+
+def print_whole_runs(arguments: argparse.Namespace) -> None:
+    print("| ResNet18, real stops, per step | Paper | fp32 | Ratio | mixed | Ratio |")
+    print("| --- " * 6 + "|")
+    for photos in (1, 256) if GPU else (1,):
+        times = isolated(whole_runs_case, photos, min(arguments.repeats, 2))
+        print(f"| {photos} at once | {' | '.join(compared(times['paper'], times))} |", flush=True)
+
+
+def print_memory(arguments: argparse.Namespace) -> None:
+    print("| ResNet18 | Peak memory |\n| --- | --- |")
     batch = Classifier(nn.Linear(1, 2).to(DEVICE)).rows_per_pass(PHOTO)
     for samples in (3 * batch, 30 * batch):
         peak = isolated(memory_case, "dcapm", samples, {"max_steps": 3})
@@ -110,6 +171,14 @@ def main() -> None:
     for steps in (50, 500):
         print(f"| IG, {steps} steps | {isolated(memory_case, 'ig', 1, {'steps': steps}):.2f} GB |")
 
+
+PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
+    "steps": print_steps,
+    "whole": print_whole_runs,
+    "memory": print_memory,
+    "peers": lambda arguments: isolated(print_peers),
+    "table": lambda arguments: print_table(arguments.photos),
+}
 
 if __name__ == "__main__":
     main()

@@ -20,6 +20,7 @@ from dcapm.embeddings import OnEmbeddings
 from dcapm.errors import DcapmError
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+GPU = DEVICE.type == "cuda"
 PHOTO = (3, 224, 224)
 
 
@@ -67,13 +68,31 @@ def network(name: str) -> nn.Module:
 
 
 def now() -> float:
-    if DEVICE.type == "cuda":
+    if GPU:
         torch.cuda.synchronize()
     return time.perf_counter()
 
 
+def product_rate(precision: Precision) -> float:
+    """Operations per second in a large matrix product, or in the same as a 1x1 convolution.
+
+    They go to different libraries, and on a GPU only the second uses TF32. The faster one counts.
+    """
+    side, dtype = 8192 if GPU else 2048, torch.float32 if precision == "fp32" else torch.bfloat16
+    square = torch.randn(side, side, device=DEVICE, dtype=dtype)
+    rows, weights = square[None, None].permute(0, 3, 1, 2), square[..., None, None]
+    ways = (lambda: square @ square, lambda: torch.conv2d(rows, weights))
+    return 2 * side**3 / min(timed(way) for way in ways for _ in range(6))
+
+
+def timed(call: Callable[[], Any]) -> float:
+    start = now()
+    call()
+    return now() - start
+
+
 def peak_gigabytes() -> float:
-    if DEVICE.type == "cuda":
+    if GPU:
         return torch.cuda.max_memory_allocated() / 1e9
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
@@ -86,4 +105,6 @@ def isolated(case: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def spread(values: list[float], unit: str) -> str:
-    return f"{statistics.median(values):.1f}{unit} ({min(values):.1f} to {max(values):.1f})"
+    middle = statistics.median(values)
+    digits = 3 if middle < 0.5 else 2 if middle < 5 else 1
+    return f"{middle:.{digits}f}{unit} ({min(values):.{digits}f} to {max(values):.{digits}f})"

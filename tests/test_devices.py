@@ -5,9 +5,12 @@ import copy
 import pandas as pd
 import pytest
 import torch
+from torch import nn
 
 import dcapm
-from dcapm.classifier import require_bfloat16
+from dcapm.batch import Setting
+from dcapm.classifier import Classifier, require_bfloat16
+from dcapm.inputs import make_batch
 from tests.test_contracts import METHODS, METRICS, Problem
 from tests.test_peers import pretrained
 
@@ -53,3 +56,47 @@ def test_mixed_precision_does_not_trip_the_stop(device):
         ).min()
         > 0.8
     )
+
+
+def wide(last):
+    """Large enough to be given a fast copy."""
+    layers = (nn.Linear(12, 1200), nn.Tanh(), nn.Linear(1200, 1200), nn.Tanh(), nn.Linear(1200, 3))
+    return nn.Sequential(*layers, last)
+
+
+class Branching(nn.Module):
+    def forward(self, x):
+        return x * 2 if x[0, 0] > x[0, 1] else x
+
+
+@gpu
+@pytest.mark.parametrize(("last", "graphs"), [(nn.Identity(), 1), (Branching(), 0)])
+def test_padded_and_replayed_passes_give_the_plain_gradients(last, graphs):
+    model = wide(last).cuda().eval().requires_grad_(False)
+    net = Classifier(model)
+    for count in [8, 7, 6] * 6:
+        x = torch.randn(count, 12, device="cuda", requires_grad=True)
+        target = torch.randint(3, (count,), device="cuda")
+        batch = make_batch(net, x, Setting(0), target)
+        net.score(batch)
+        score, gradient = net.gradient(batch, batch.inputs)
+        expected = model(x)[range(count), target]
+        torch.testing.assert_close(score, expected.detach())
+        torch.testing.assert_close(gradient, torch.autograd.grad(expected.sum(), x)[0])
+    assert len(net._replay.graphs) == graphs
+
+
+@gpu
+def test_running_out_of_gpu_memory_shrinks_the_batch():
+    model, x = pretrained("resnet18")
+    model = copy.deepcopy(model).cuda()
+    expected = dcapm.explain(model, x, "ig", steps=128).attribution
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(1.5e9 / torch.cuda.mem_get_info()[1])
+    try:
+        failures = torch.cuda.memory_stats()["num_ooms"]
+        found = dcapm.explain(model, x, "ig", steps=128, batch_size=128).attribution
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert torch.cuda.memory_stats()["num_ooms"] > failures
+    assert (found - expected).norm() < 0.05 * expected.norm()

@@ -16,6 +16,7 @@ from dcapm.options import Count, NonNegative, Positive, Range, Share
 REVISION = 1
 STOPS = ("not_finite", "negative", "converged", "not_falling", "max_steps")
 LOWEST_RATE, HALF_CYCLE = 1e-4, 10
+GPU_STEPS = 6  # between two looks at which paths have stopped: each look makes a GPU wait
 
 
 @dataclass
@@ -27,10 +28,11 @@ class Paths(Rows):
     real: Tensor  # like the cells: false for padding
     cells: Tensor  # m
     step: Tensor  # t
+    stops: Tensor  # which of STOPS ended the path; none while it goes on
     total: Tensor  # A
     start: Tensor  # f(x)
     done: Tensor  # a guess at the share of the path that lies behind, for the progress bar
-    trace: list[list[tuple[Tensor, Tensor]]]
+    trace: list[list[list[Tensor]]]
     # Of the previous step:
     passed: Tensor
     moved: Tensor
@@ -60,49 +62,42 @@ def stream(
         return
     features = first.features
     mask = features.mask(first.inputs, mask_size, share_tokens)
-    p = _begin(first, mask)
 
-    while True:
-        room = range(net.rows_per_pass(features.shape) - len(p))
-        if joining := [sample for _, sample in zip(room, waiting, strict=False)]:
-            p = Paths.join([p, _begin(Batch.join(joining), mask)])
-        if not len(p):
-            return
-
+    def step(p: Paths) -> None:
+        """Advance every path that has not stopped. Nothing here waits for the device."""
         # 1. The point on the path, its score and its gradient.
         fade = mask.up(p.cells)
         score, gradient = net.gradient(p.batch, torch.addcmul(p.batch.reference, fade, p.span))
-        slope = gradient * p.span
+        slope, ended = gradient * p.span, p.stops.any(1)
+        score = torch.where(ended, p.score, score)
         p.start = torch.where(p.step == 0, score, p.start)
 
         # 2. Stop? Coarse logits cannot resolve the fall, so there it comes from the gradients.
         faded = p.fade - fade
         fall = ((slope + p.slope) * faded).flatten(1).sum(1) / 2 if net.coarse else p.score - score
-        stops = torch.stack(
-            [
-                ~(score + slope.flatten(1).sum(1)).isfinite(),
-                score < 0,
-                ~p.moved,
-                (p.step > 0) & (fall < eps),
-                p.step == max_steps - 1,
-            ]
-        )
-        stopped = stops.any(0)
+        stops = [
+            ~(score + slope.flatten(1).sum(1)).isfinite(),
+            score < 0,
+            ~p.moved,
+            (p.step > 0) & (fall < eps),
+            p.step == max_steps - 1,
+        ]
+        p.stops = torch.where(ended[:, None], p.stops, torch.stack(stops, 1))
+        going = ~p.stops.any(1)
 
         # 3. The loss's gradient with respect to the mask (D) and to its cells (d).
         by_mask = (mask.pool(slope) - l1 * fade.sign()) * features.spread(p.batch.present)
         by_cell = mask.down(by_mask)
 
         # 4. Credit the stretch from the previous point, which at t = 0 has no length.
-        rate = per_sample(_rate(p.step.to(score.dtype), lr, schedule), fade)
-        stretch = faded * per_sample(~stopped, fade)
+        rate = per_sample(_rate(p.step.to(score.dtype), lr, schedule) * going, fade)
         if weighting == "path":
-            p.total.addcmul_(slope + p.slope, stretch, value=0.5)
+            p.total.addcmul_(slope + p.slope, faded * per_sample(going, fade), value=0.5)
         elif weighting == "listing":
-            p.total.addcmul_(slope, rate * by_mask * stretch)
+            p.total.addcmul_(slope, rate * by_mask * faded)
         else:
             weight = mask.up(by_cell if weighting == "algorithm" else by_cell.sign())
-            p.total.addcmul_(slope, rate * weight * stretch)
+            p.total.addcmul_(slope, rate * weight * faded)
 
         # 5. Lower the cells whose gradient is above the quantile of the magnitudes.
         quantile = lower_quantile(by_cell.abs().flatten(1), tau, p.real.flatten(1))
@@ -110,13 +105,27 @@ def stream(
         falling = passing & p.passed if nullify_interactions else passing
         cells = (p.cells - rate * falling).clamp(0, 1)
 
-        _report(p, score, stopped, max_steps)
+        if p.batch.setting.trace:
+            for trace, *point in zip(p.trace, p.cells.cpu(), score.cpu(), strict=True):
+                trace.append(point)
         p.moved = (cells != p.cells).flatten(1).any(1)
         p.cells, p.passed, p.score, p.fade, p.slope = cells, passing, score, fade, slope
-        p.step = p.step + ~stopped
+        p.step = p.step + going
+
+    p = _begin(first, mask)
+    while True:
+        room = range(net.rows_per_pass(features.shape) - len(p))
+        if joining := [sample for _, sample in zip(room, waiting, strict=False)]:
+            p = Paths.join([p, _begin(Batch.join(joining), mask)])
+        if not len(p):
+            return
+        for _ in range(GPU_STEPS if p.span.is_cuda else 1):
+            step(p)
+        stopped = p.stops.any(1)
+        _report(p, stopped, max_steps)
         if stopped.any():
             ended, p = p[stopped], p[~stopped]
-            yield ended.batch, _finish(ended, stops[:, stopped], averaged=weighting != "path")
+            yield ended.batch, _finish(ended, averaged=weighting != "path")
 
 
 def _rate(step: Tensor, lr: float, schedule: str) -> Tensor:
@@ -138,6 +147,7 @@ def _begin(batch: Batch, mask: Mask) -> Paths:
         real=real,
         cells=cells,
         step=zero.long(),
+        stops=real.new_zeros(len(batch), len(STOPS)),
         total=torch.zeros_like(batch.inputs),
         start=zero,
         done=zero,
@@ -150,25 +160,22 @@ def _begin(batch: Batch, mask: Mask) -> Paths:
     )
 
 
-def _report(p: Paths, score: Tensor, stopped: Tensor, max_steps: int) -> None:
-    """Tell the progress bar, and the trace if one is kept, about this step."""
-    guess = torch.maximum(1 - score / p.start, p.step / max_steps).nan_to_num().clamp(0, 1)
+def _report(p: Paths, stopped: Tensor, max_steps: int) -> None:
+    guess = torch.maximum(1 - p.score / p.start, p.step / max_steps).nan_to_num().clamp(0, 1)
     done = torch.where(stopped, 1, torch.maximum(guess, p.done))
     p.batch.setting.progress(float((done - p.done).sum()))
     p.done = done
-    if p.batch.setting.trace:
-        for trace, cells, value in zip(p.trace, p.cells.cpu(), score.cpu(), strict=True):
-            trace.append((cells, value))
 
 
-def _finish(p: Paths, stops: Tensor, averaged: bool) -> Maps:
+def _finish(p: Paths, averaged: bool) -> Maps:
     total = p.total / per_sample(p.step + 1, p.total) if averaged else p.total
-    traces = [zip(*trace, strict=True) for trace in p.trace]
+    points = (trace[: step + 1] for trace, step in zip(p.trace, p.step.tolist(), strict=True))
+    traces = [zip(*trace, strict=True) for trace in points]
     return maps(
-        total.masked_fill(per_sample(stops[0], total), math.nan),
+        total.masked_fill(per_sample(p.stops[:, 0], total), math.nan),
         p.start,
         p.step,
-        stop_reason=[STOPS[reason] for reason in stops.byte().argmax(0).tolist()],
+        stop_reason=[STOPS[reason] for reason in p.stops.byte().argmax(1).tolist()],
         score_end=p.score,
         trace=[dict(zip(("mask", "score"), map(torch.stack, t))) or None for t in traces],  # noqa: B905
     )

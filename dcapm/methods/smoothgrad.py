@@ -1,6 +1,8 @@
 """SmoothGrad: the mean squared gradient under Gaussian noise."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
 
 import torch
 
@@ -20,9 +22,11 @@ def attribute(
     low = inputs.masked_fill(padding, math.inf).flatten(1).amin(1)
     std = per_sample(noise * (high - low), inputs)
     total = torch.zeros_like(inputs)
-    for rows, numbers in net.pairs(batch, draws):
-        pairs = zip(rows.tolist(), numbers.tolist(), strict=True)
-        unit = torch.stack([batch.noise(row, "smoothgrad", number) for row, number in pairs])
-        _, gradient = net.gradient(batch, torch.addcmul(inputs[rows], std[rows], unit), rows)
-        total.index_add_(0, rows, gradient**2 if squared else gradient)
+    # Noise is drawn on the CPU, so that all devices agree. One thread would keep a GPU waiting.
+    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        for rows, numbers in net.pairs(batch, draws):
+            noises = threads.map(batch.noise, rows.tolist(), repeat("smoothgrad"), numbers.tolist())
+            points = torch.addcmul(inputs[rows], std[rows], torch.stack(list(noises)))
+            _, gradient = net.gradient(batch, points, rows)
+            total.index_add_(0, rows, gradient**2 if squared else gradient)
     return maps(total / draws, net.score(batch), draws)
