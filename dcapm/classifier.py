@@ -198,9 +198,8 @@ class Classifier:
             # a `.view` that needs contiguous tensors can pass on one.
             noise = torch.randn(2, *points.shape[1:], generator=generator("probe")).to(points)
             self._fast = accelerated(self.network, lambda network: probe(network, noise), mixed)
-            self._replay.may_record = bool(
-                self._fast and not any(map(hooked, self._fast.modules()))
-            )
+            if self._fast is not None:
+                self._replay.may_record = not any(map(hooked, self._fast.modules()))
         with torch.autocast(points.device.type, torch.bfloat16, enabled=mixed):
             if watch:
                 with watch():

@@ -29,13 +29,9 @@ def case(name: str) -> dict[str, list[float]]:
     tunnel = attr.NoiseTunnel(attr.Saliency(model))
     noisy = partial(tunnel.attribute, x, "smoothgrad_sq", 25, target=target, stdevs=1.0)
     peers: dict[str, dict[str, Callable[[], Any]]] = {
-        "ig": {"default": ig}
-        | {f"in batches of {n}": partial(ig, internal_batch_size=n) for n in BATCHES},
+        "ig": {"default": ig},
         "eg": {"default": lambda: attr.GradientShap(model).attribute(x, pool, 100, target=target)},
-        "smoothgrad": {"default": noisy}
-        | {
-            f"in batches of {n}": partial(noisy, nt_samples_batch_size=n // PHOTOS) for n in BATCHES
-        },
+        "smoothgrad": {"default": noisy},
         "saliency": {
             "default": lambda: attr.Saliency(model).attribute(x.clone().requires_grad_(), target)
         },
@@ -43,6 +39,10 @@ def case(name: str) -> dict[str, list[float]]:
         "deletion": {"default": partial(deletion, model, x, target, heat)},
         "road": {"default": partial(road, model, x, target, heat)},
     }
+    for size in BATCHES:
+        way = f"in batches of {size}"
+        peers["ig"][way] = partial(ig, internal_batch_size=size)
+        peers["smoothgrad"][way] = partial(noisy, nt_samples_batch_size=size // PHOTOS)
     calls = dict(peers[name])
     for precision in precisions():
         explain = partial(dcapm.explain, model, x, target=target, precision=precision)

@@ -78,11 +78,11 @@ def product_rate(precision: Precision) -> float:
 
     They go to different libraries, and on a GPU only the second uses TF32. The faster one counts.
     """
-    side, dtype = 8192 if GPU else 2048, torch.float32 if precision == "fp32" else torch.bfloat16
-    square = torch.randn(side, side, device=DEVICE, dtype=dtype)
-    rows, weights = square[None, None].permute(0, 3, 1, 2), square[..., None, None]
-    ways = (lambda: square @ square, lambda: torch.conv2d(rows, weights))
-    return 2 * side**3 / min(timed(way) for way in ways for _ in range(6))
+    side, dtype = 4096 if GPU else 1024, torch.float32 if precision == "fp32" else torch.bfloat16
+    rows, square = (torch.randn(n, side, device=DEVICE, dtype=dtype) for n in (16 * side, side))
+    pictures = rows.view(-1, 16, 16, side).permute(0, 3, 1, 2)
+    ways = (lambda: rows @ square, lambda: torch.conv2d(pictures, square[..., None, None]))
+    return 32 * side**3 / min(timed(way) for way in ways for _ in range(6))
 
 
 def timed(call: Callable[[], Any]) -> float:
