@@ -34,7 +34,10 @@ X = torch.rand(2, 3, 8, 8, generator=torch.Generator().manual_seed(0))
         ({"method": "eg"}, "pass some as reference="),
         ({"method": "agi", "inputs": X - 1}, "normalisation="),
         ({"method": "gradcam", "layer": "stm"}, "Did you mean 'stem'"),
-        ({"method": "gradcam", "inputs": X.flatten(1)}, "These methods do: dcapm, eg, guided_ig"),
+        (
+            {"method": "gradcam", "inputs": X.flatten(1)},
+            "These methods do: .*dcapm,.* eg, guided_ig",
+        ),
         ({"inputs": X.half()}, "float32 or float64"),
         ({"inputs": X[:0]}, "must be a batch"),
         ({"inputs": X.numpy()}, "must be a torch.Tensor"),
@@ -178,17 +181,63 @@ def test_padding_changes_no_attribution(family, side):
     assert_close(padded.score_start[0], model.eval()(ids[:1, real]).logits.max())
 
 
+@pytest.mark.parametrize("family", ["ViT", "ConvNext", "ResNet"])
+def test_a_hugging_face_picture_classifier_is_taken_as_it_is(family):
+    import transformers
+
+    sizes = {
+        "ViT": {
+            "image_size": 32,
+            "hidden_size": 8,
+            "num_hidden_layers": 1,
+            "num_attention_heads": 2,
+            "intermediate_size": 8,
+        },
+        "ConvNext": {"hidden_sizes": [4, 4], "depths": [1, 1], "num_stages": 2},
+        "ResNet": {"embedding_size": 4, "hidden_sizes": [8], "depths": [1]},
+    }[family]
+    config = getattr(transformers, f"{family}Config")(**sizes)
+    model = getattr(transformers, f"{family}ForImageClassification")(config).eval()
+    pixels = torch.rand(2, 3, 32, 32, requires_grad=True)
+    batch = transformers.BatchFeature({"pixel_values": pixels})
+    result = dcapm.explain(model, batch, "input_x_gradient", 1)
+    (gradient,) = torch.autograd.grad(model(**batch).logits[:, 1].sum(), pixels)
+    assert_close(result.attribution, pixels.detach() * gradient, rtol=1e-4, atol=1e-9)
+    assert dcapm.evaluate(model, batch, result, "diffid")["diffid"].notna().all()
+
+
+def test_a_tokenizers_output_is_taken_as_it_is(bert_folder):
+    from transformers import AutoTokenizer
+
+    tokenizer, model = AutoTokenizer.from_pretrained(bert_folder), tiny_bert().double()
+    texts = tokenizer(["a good film !", "bad"], padding=True, return_tensors="pt")
+    result = dcapm.explain(model, texts, "ig", steps=4)
+    apart = dcapm.explain(
+        model, texts.input_ids, "ig", attention_mask=texts.attention_mask, steps=4
+    )
+    assert_close(result.attribution, apart.attribution)
+    assert not result.attribution[1, 3:].any()
+    scores = dcapm.evaluate(model, texts, result, "diffid")
+    assert scores.equals(dcapm.evaluate(model, texts.input_ids, apart, "diffid"))
+    with pytest.raises(dcapm.DcapmError, match="return_tensors"):
+        dcapm.explain(model, tokenizer(["a film"]))
+    with pytest.raises(dcapm.DcapmError, match="pairs of texts"):
+        dcapm.explain(
+            model, tokenizer("a film", "bad", return_tensors="pt", return_token_type_ids=True)
+        )
+
+
 def test_the_api_needs_only_torch_pandas_and_their_dependencies():
     code = """
 import sys
 absent = "hydra omegaconf datasets transformers scipy sklearn matplotlib pooch platformdirs"
-for name in absent.split():
+for name in [*absent.split(), "captum", "jinja2", "markupsafe"]:
     sys.modules[name] = None
 import torch, dcapm, scripts.bench
 from dcapm.options import choices
 from tests.networks import Awkward
 model, x = Awkward(), torch.rand(2, 3, 8, 8)
-for name in choices("method"):
+for name in sorted(set(choices("method")) - {"captum"}):
     result = dcapm.explain(model, x, name, reference=x.flip(0))
 print(dcapm.evaluate(model, x, result, "all").shape[0])
 """

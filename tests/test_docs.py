@@ -1,25 +1,134 @@
-"""The docs' examples run, from a built wheel too."""
+"""The examples in the README and the docs run, from a built wheel too."""
 
 import re
+import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 
 import pytest
+import torch
+from matplotlib import pyplot
+from packaging.requirements import Requirement
+from PIL import Image
+from safetensors.torch import save_file
+from skimage.data import chelsea
 
-from tests.conftest import ROOT
+import dcapm
+from dcapm import cli, job
+from dcapm.config import read_config
+from tests.conftest import REAL_DATA, ROOT
+from tests.networks import Awkward
+
+PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
 
 
-def blocks(page, language="python"):
+def blocks(page, language="py(?:thon)?"):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("code", blocks("docs/python.md"), ids=["pictures", "texts"])
-def test_the_python_examples_run(code):
-    names = {}
-    exec(code, names)
-    assert set(names["result"].status) == {"ok"}
+def commands(page):
+    """The arguments of each call of dcapm in a page's shell blocks."""
+    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    calls = (re.match(r"(?:python run\.py|dcapm)( .*|$)", line) for line in lines)
+    return [shlex.split(call[1], comments=True) for call in calls if call]
+
+
+# The page on extending needs its method installed first, and has a test of its own.
+OTHER_PAGES = [page for page in PAGES if page != "docs/extending.md"]
+RUNS = [
+    pytest.param(words, id=" ".join(words)[:60])
+    for page in OTHER_PAGES
+    for words in commands(page)
+    if not set(words) & set(cli.COMMANDS)
+]
+
+
+def local(words):
+    """Without what needs a cluster or several GPUs."""
+    return [word for word in words if not word.startswith(("hydra", "device=cuda"))]
+
+
+@pytest.fixture
+def workplace(tmp_path, monkeypatch):
+    """A working folder with the files that the examples take a reader to have."""
+    monkeypatch.chdir(tmp_path)
+    for folder in ("my_photos", "photos"):
+        (tmp_path / folder).mkdir()
+        Image.fromarray(chelsea()).save(tmp_path / folder / "cat.jpg")
+    (tmp_path / "reviews.csv").write_text("review\nA fine film.\nDull.\n")
+    (tmp_path / "my_package").mkdir()
+    (tmp_path / "my_package" / "nets.py").write_text(
+        "from tests.networks import Awkward\ndef Net(): return Awkward(classes=2)\n"
+    )
+    save_file(Awkward(classes=2).state_dict(), tmp_path / "net.safetensors")
+    yield tmp_path
+    pyplot.close("all")
+
+
+@pytest.mark.parametrize("page", [page for page in OTHER_PAGES if blocks(page)])
+def test_the_python_examples_run(page, workplace, run, small):
+    run(*small, "method=saliency", "metric=diffid", "samples=2")
+    (workplace / "out").rename(workplace / "outputs")
+    names = {"dcapm": dcapm, "model": Awkward(), "inputs": torch.rand(2, 3, 16, 16)}
+    for code in blocks(page):
+        exec(code, names)
+        assert set(names["result"].status) == {"ok"} if "result" in names else len(names["rows"])
+    for picture in re.findall(r'savefig\("(.*?)"', "".join(blocks(page))):
+        assert Image.open(picture).width > 400
+
+
+@pytest.mark.parametrize("words", RUNS)
+def test_every_job_of_a_documented_command_passes_its_checks(words, run, monkeypatch):
+    class Checked(Exception):
+        """The job got as far as opening its dataset."""
+
+    def stop():
+        raise Checked
+
+    def check(values):
+        with pytest.raises(Checked):
+            job.prepare(read_config(values), {})
+        jobs.append(values)
+
+    jobs, loader = [], job.dataset_loader
+    monkeypatch.setattr(job, "dataset_loader", lambda *given: (loader(*given)[0], stop))
+    monkeypatch.setattr(cli, "_run", check)
+    run(*local(words))
+    assert jobs or "--help" in words
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("words", RUNS)
+def test_a_documented_command_runs_at_the_smallest_scale(words, run, workplace, results):
+    own = {"dataset=demo", "dataset=folder", "dataset=csv"}
+    if not REAL_DATA and any(word.startswith("dataset=") and word not in own for word in words):
+        pytest.skip("needs $DCAPM_DATA")
+    run(*local(words), "scale=smoke", "samples=2", f"data_dir={REAL_DATA or 'null'}")
+    assert "--help" in words or set(results()["status"]) <= {"ok", "empty"}
+
+
+def test_the_documented_sweep_is_listed_tabulated_and_plotted(run, small_model, tmp_path):
+    sweep, listing, table = next(
+        found[at - 1 : at + 2]
+        for found in [commands("docs/running.md")]
+        for at, words in enumerate(found)
+        if words == ["runs"]
+    )
+    run(*sweep, *small_model, "method.lr=0.2")
+    assert len(run(*listing).splitlines()) == 1 + 3
+    run(*table)
+    assert {path.suffix for path in (tmp_path / "out" / "tables").iterdir()} >= {".tex", ".png"}
+
+
+def test_the_constraints_pin_every_dependency_within_its_range():
+    lines = (ROOT / "constraints.txt").read_text().lower().replace("_", "-").splitlines()
+    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    for needed in map(Requirement, project["dependencies"]):
+        assert pins[needed.name] in needed.specifier
 
 
 def test_a_new_method_is_two_files_and_the_wheel_runs_outside_the_checkout(tmp_path, small):
@@ -35,14 +144,21 @@ def test_a_new_method_is_two_files_and_the_wheel_runs_outside_the_checkout(tmp_p
     with zipfile.ZipFile(next(source.glob("*.whl"))) as wheel:
         wheel.extractall(installed)
     shutil.copytree(ROOT / "tests", installed / "tests")  # for the small network
-    code = """
-import torch, dcapm, dcapm.cli
+    assert (installed / "dcapm/py.typed").exists()
+    published = {path.name for path in ROOT.glob("experiments/published/*/*")}
+    assert {path.name for path in installed.glob("dcapm/experiments/published/*/*")} == published
+    sweep, table = commands("docs/extending.md")
+    code = f"""
+import sys, torch, dcapm, dcapm.cli
 from tests.networks import Function
-dcapm.cli.main()
-print(list(dcapm.load_results()["copies"]))
+for sys.argv[1:] in {[[*sweep, *small, "samples=2"], table]}:
+    dcapm.cli.main()
+print(list(dcapm.load_results()["copies"].dropna()))
 x = torch.tensor([[1.0, 2.0]])
 print(dcapm.explain(Function(lambda x: (x**2).sum(1)), x, "dimmed", copies=2).attribution.tolist())
 """
-    command = [sys.executable, "-c", code, *small, "method=dimmed", "samples=2"]
-    done = subprocess.run(command, cwd=installed, capture_output=True, text=True)
-    assert done.stdout.splitlines()[-2:] == ["[10, 10]", "[[1.5, 3.0]]"], done.stderr
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=installed, capture_output=True, text=True
+    )
+    assert done.stdout.splitlines()[-2:] == ["[10.0, 10.0]", "[[1.5, 3.0]]"], done.stderr
+    assert "dimmed" in (installed / "outputs/tables/dimmed.tex").read_text()
