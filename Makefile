@@ -4,7 +4,10 @@ READY := .venv/.installed
 # The releases behind the figures in docs/. Any that pyproject.toml allows will do: make TORCH=
 TORCH ?= torch==2.14.1 torchvision==0.29.1
 
-.PHONY: install demo test test-slow bench bench-peers
+# make tables SCALE=paper SAMPLES=50 ONLY=table_06 ARGS="data_dir=..."
+CHOICE = $(ONLY) $(if $(SCALE),scale=$(SCALE)) $(ARGS)
+
+.PHONY: install demo test test-slow tables report publish bench
 
 install: $(READY)
 
@@ -25,8 +28,14 @@ test: $(READY)
 test-slow: $(READY)
 	$(BIN)/pytest -q -m slow
 
+tables: $(READY)
+	$(BIN)/python run.py tables $(CHOICE) $(if $(SAMPLES),samples=$(SAMPLES))
+
+report: $(READY)
+	$(BIN)/python run.py report $(CHOICE)
+
+publish: $(READY)
+	$(BIN)/python run.py report --publish $(CHOICE)
+
 bench: $(READY)
 	$(BIN)/python -m scripts.bench $(ARGS)
-
-bench-peers: $(READY)
-	$(BIN)/python -m scripts.bench_peers

@@ -30,14 +30,27 @@ Matplotlib's style is set around each output: make a `matplotlib.figure.Figure`,
 from dcapm.report.parts import COLOURS, Cell, Plot, Shaded, Table
 
 from ._artefacts import claim, output
-from ._claims import BEATS, Finding, Verdict, across_readings, all_of, beats, below, judge
-from ._compare import compare, title_of
+from ._claims import (
+    BEATS,
+    CLOSE,
+    Finding,
+    Verdict,
+    across_readings,
+    all_of,
+    attempt,
+    beats,
+    below,
+    close_to,
+    judge,
+)
+from ._compare import compare, stacked, title_of
 from ._measures import Measure
 from ._results import Missing, Results, scores
 from ._runs import Run, exactly, on
 
 __all__ = [
     "BEATS",
+    "CLOSE",
     "COLOURS",
     "Cell",
     "Finding",
@@ -51,14 +64,17 @@ __all__ = [
     "Verdict",
     "across_readings",
     "all_of",
+    "attempt",
     "beats",
     "below",
     "claim",
+    "close_to",
     "compare",
     "exactly",
     "judge",
     "on",
     "output",
     "scores",
+    "stacked",
     "title_of",
 ]

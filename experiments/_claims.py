@@ -1,8 +1,8 @@
 """From paired scores to a verdict."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -15,6 +15,10 @@ FEWEST = 8  # below this a bootstrap interval is far too narrow
 BEATS = (
     "Holds if it is significantly better in every comparison, and does not if it is "
     "significantly worse in any."
+)
+CLOSE = (
+    "Holds if each 95% interval of the paired change lies within that margin, and does not if one "
+    "lies wholly outside it."
 )
 
 
@@ -45,13 +49,36 @@ def below(values: Iterable[float], limit: float, what: str) -> Finding:
     return judge(enough and found.high < limit, enough and found.low > limit, evidence)
 
 
+def close_to(sides: Mapping[str, pd.DataFrame], ours: str, column: str, share: float) -> Finding:
+    """Whether every side's mean stays within a `share` of ours, by the rule `CLOSE`."""
+    table = _all_scored(sides, column)
+    findings = {}
+    for side in (side for side in sides if side != ours):
+        pair = table[[side, ours]].dropna()
+        size = abs(pair[ours].mean())
+        found = estimate((pair[side] - pair[ours]) / size if size else [])
+        inside = -share < found.low and found.high < share
+        outside = found.low > share or found.high < -share
+        change = f"{found.mean:+.1%} [{found.low:+.1%}, {found.high:+.1%}]" if found.n > 1 else "?"
+        evidence = f"{QUANTITIES[column].title} changes by {change}, n={found.n}."
+        findings[side] = judge(
+            found.n >= FEWEST and inside, found.n >= FEWEST and outside, evidence
+        )
+    return all_of(findings)
+
+
+def _all_scored(sides: Mapping[str, pd.DataFrame], column: str) -> pd.DataFrame:
+    table = scores(sides, column)
+    if len(table.columns) < len(sides):
+        raise Missing(f"Not every run has been scored by {column}")
+    return table
+
+
 def beats(sides: Mapping[str, pd.DataFrame], ours: str, *columns: str) -> Finding:
     """Whether side `ours` of `Results.paired` is better than every other, by the rule `BEATS`."""
     pairs = {}
     for column in columns:
-        table = scores(sides, column)
-        if len(table.columns) < len(sides):
-            raise Missing(f"Not every run has been scored by {column}")
+        table = _all_scored(sides, column)
         pairs |= {(column, side): (table[ours], table[side]) for side in sides if side != ours}
     tested = leads(pairs)
     outcomes = {key: _outcome(lead, QUANTITIES[key[0]].higher) for key, lead in tested.items()}
@@ -63,7 +90,7 @@ def beats(sides: Mapping[str, pd.DataFrame], ours: str, *columns: str) -> Findin
                 text = f"{side} ({number(lead.mean, sign=True)}, n={lead.n})" if lead.n else side
                 groups.setdefault(outcomes[name, side], []).append(text)
         said = "; ".join(f"{outcome} {', '.join(names)}" for outcome, names in groups.items())
-        evidence.append(f"In {QUANTITIES[column].title}, {ours} is {said}.")
+        evidence.append(f"{QUANTITIES[column].title}: “{ours}” is {said}.")
     found = set(outcomes.values())
     return judge(found == {"better than"}, "worse than" in found, " ".join(evidence))
 
@@ -74,10 +101,20 @@ def _outcome(lead: Lead, higher: bool | None) -> str:
     return "better than" if (lead.mean > 0) == higher else "worse than"
 
 
+def attempt(function: Callable[..., Finding], *arguments: Any) -> Finding:
+    """One part of a claim, which may be missing while the others are not."""
+    try:
+        return function(*arguments)
+    except Missing as missing:
+        return Finding(Verdict.NOT_RUN, f"{missing}.")
+
+
 def all_of(findings: Mapping[str, Finding]) -> Finding:
     """A claim about several datasets or networks needs each of them."""
     verdicts = {finding.verdict for finding in findings.values()}
     evidence = " ".join(f"{name}: {finding.evidence}" for name, finding in findings.items())
+    if verdicts == {Verdict.NOT_RUN}:
+        return Finding(Verdict.NOT_RUN, evidence)
     if Verdict.READING in verdicts and Verdict.FAILS not in verdicts:
         return Finding(Verdict.READING, evidence)
     return judge(verdicts == {Verdict.HOLDS}, Verdict.FAILS in verdicts, evidence)

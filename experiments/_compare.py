@@ -1,13 +1,14 @@
 """The usual table: runs down the side and scores across, with the paper's values beside ours."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import NamedTuple
 
 import pandas as pd
 
 from dcapm.metrics import metric_names
-from dcapm.report.parts import Cell, Table
+from dcapm.report.formats import as_data
+from dcapm.report.parts import Cell, Shaded, Table
 from dcapm.report.statistics import best, estimate, interval
 
 from ._results import Missing, Results, scores
@@ -49,6 +50,9 @@ QUANTITIES = {
     },
     "diffid_logit": Quantity("DiffID on logits", True),
     "diffid_accuracy": Quantity("DiffID on accuracy", True),
+    "diffid_blur": Quantity("DiffID, blur fill", True),
+    "filler_shift_probability": Quantity("Change in probability", None),
+    "seconds": Quantity("Seconds", False),
     "steps": Quantity("Steps", None),
 }
 
@@ -108,6 +112,25 @@ def tabulate(
     header = [heading, *(QUANTITIES[column].heading for column in columns), "Empty, failed"]
     caption = f"{HOW_TO_READ} {NOT_COMPARABLE}" if paper else HOW_TO_READ
     return Table(header, list(cells.values()), caption, pd.DataFrame(data))
+
+
+def stacked(blocks: Mapping[str, Callable[[], Table]]) -> Table:
+    """Tables with the same columns, each under its heading. Only some of them need be stored."""
+    tables, rows, reasons = {}, list[Sequence[Cell | Shaded | str]](), []
+    for heading, make in blocks.items():
+        try:
+            tables[heading] = make()
+            rows += [[heading], *tables[heading].rows]
+        except Missing as missing:
+            rows.append([f"{heading}: not run"])
+            reasons.append(str(missing))
+    if not tables:
+        raise Missing(". ".join(dict.fromkeys(reasons)))
+    data = pd.concat(
+        {heading: as_data(table) for heading, table in tables.items()}, names=["block"]
+    )
+    caption = max((table.caption for table in tables.values()), key=len)
+    return Table(next(iter(tables.values())).header, rows, caption, data.reset_index("block"))
 
 
 def _lost(rows: pd.DataFrame) -> dict[str, int]:

@@ -6,6 +6,7 @@ from dcapm.data import dataset_loader
 from dcapm.methods import load_method
 from dcapm.metrics import PLANTED, load_metrics
 
+from ._measures import Measure
 from ._runs import Run
 
 # Seconds per input for one forward and backward pass (docs/performance.md).
@@ -42,6 +43,10 @@ def training(run: Run) -> float:
         return 0
     passes = FORWARD if recipe["layers"] == "head" else 3 * recipe["epochs"]
     return float(_pass(run) * passes * (recipe["examples"] or TRAINING_SET))
+
+
+def measuring(measure: Measure) -> float:
+    return measure.seconds * {"smoke": 0.01, "quick": 1, "paper": 20}[measure.runs[0]["scale"]]
 
 
 def duration(seconds: float) -> str:

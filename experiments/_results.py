@@ -45,12 +45,18 @@ class Stored:
             rows = rows[~rows["outdated"].astype(bool)].set_index("sample_id", drop=False)
             self.runs = {str(name): run for name, run in rows.rename_axis(None).groupby("run")}
         self._names: dict[str, set[str]] = defaultdict(set)
-        for record in self.records.values():
+        self._configs: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        for _, record in sorted(self.records.items()):
             if record["run"] in self.runs:
+                self._configs[record["run"]].append(record["config"])
                 try:
                     self._names[signature(record["config"])].add(record["run"])
                 except (DcapmError, ImportError):
                     continue  # made with a method or an option that this version lacks
+
+    def configs(self, name: str) -> list[dict[str, Any]]:
+        """Of every command that wrote to a stored run."""
+        return self._configs[name]
 
     def matching(self, run: Run) -> list[pd.DataFrame]:
         """Stored runs with these settings, the largest last. Their data or weights differ."""

@@ -17,12 +17,13 @@ from . import _cost
 from ._artefacts import Artefact
 from ._measures import Measure
 from ._results import Stored, is_scored
-from ._runs import GROUPS, Run, merged
+from ._runs import Run, merged
 
 
 def _setup(run: Run) -> str:
-    """Its dataset and network, with their options."""
-    return " ".join(f"{k}={v}" for k, v in sorted(run.settings) if k.startswith(GROUPS[:2]))
+    """What a machine may lack: its dataset, its network and its precision."""
+    parts = ("dataset", "model", "precision")
+    return " ".join(f"{k}={v}" for k, v in sorted(run.settings) if k.startswith(parts))
 
 
 class Work:
@@ -46,7 +47,7 @@ class Work:
         for name, needed in self.needs.items():
             runs = [run for run in merged(needed) if _lacking(run, stored)]
             measures = [m for m in self.measures[name] if not m.stored(stored.folder)]
-            costs: dict[Any, float] = {m.stem(stored.folder): m.seconds for m in measures}
+            costs: dict[Any, float] = {m.stem(stored.folder): _cost.measuring(m) for m in measures}
             for run in runs:
                 maps = _lacking(run, stored) * _cost.per_sample(run.scored())
                 costs[run.signature, run.config.samples] = maps

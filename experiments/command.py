@@ -19,6 +19,7 @@ from ._publish import publish, write_docs
 from ._report import PUBLISHED, Report, build, fullest_scale
 from ._results import Stored
 from ._runs import exactly
+from ._sweep import sweep_entries
 from ._work import Work
 
 SCALES = ("smoke", "quick", "paper")
@@ -129,8 +130,6 @@ def _finish(report: Report, folder: Path, only: list[str], failures: list[str]) 
 
 
 def _table(argv: list[str]) -> None:
-    from ._sweep import sweep_entries
-
     parser = argparse.ArgumentParser(
         "dcapm table",
         description="Compare stored runs in a table, with a plot against each swept number. "

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from . import BEATS, Finding, Results, Run, Table, beats, claim, compare, on, output
+from . import BEATS, Finding, Results, Run, Table, beats, claim, compare, output
+from ._protocol import METRICS, imagenet
 
-METRICS = ("diffid", "non_sensitivity", "dummy_consistency")
 PAPER = {
     "Selection only": (".0334", ".00190", ".005985"),
     "With nullification": (".0362", ".00023", ".000398"),
@@ -12,10 +12,9 @@ PAPER = {
 
 
 def sides(scale: str) -> dict[str, Run]:
-    base = on("imagenet", "vgg16", scale).scored(*METRICS)
     return {
-        "Selection only": base.using("dcapm", nullify_interactions=False),
-        "With nullification": base,
+        "Selection only": imagenet(scale).using("dcapm", nullify_interactions=False),
+        "With nullification": imagenet(scale),
     }
 
 

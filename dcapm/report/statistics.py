@@ -48,7 +48,7 @@ def number(value: float, sign: bool = False) -> str:
 
 
 def interval(found: Estimate) -> str:
-    if found.n < 2:
+    if np.isnan(found.low):
         return number(found.mean) if found.n else "no value"
     return f"{number(found.mean)} [{number(found.low)}, {number(found.high)}]"
 

@@ -1,0 +1,27 @@
+"""Figure 4 (C.3): the entropy of DCAPM's and IG's token weights on IMDB."""
+
+from collections.abc import Iterable
+
+from . import BEATS, Finding, Plot, Results, Run, claim, on, output
+from ._entropy import distributions
+from ._protocol import by_method, dcapm_wins
+
+PAPER = {"IG": 5.7015, "DCAPM": 4.1293}
+
+
+def sides(scale: str) -> dict[str, Run]:
+    return by_method(on("imdb", "bert", scale).scored("entropy"), ("ig", "dcapm"))
+
+
+def runs(scale: str) -> Iterable[Run]:
+    return sides(scale).values()
+
+
+@output("figure_04", "Entropy on IMDB")
+def layout(results: Results) -> Plot:
+    return distributions(results, sides(results.scale), PAPER)
+
+
+@claim("C.3", "On IMDB reviews, DCAPM's maps have a lower entropy than IG's.", BEATS)
+def sparser(results: Results) -> Finding:
+    return dcapm_wins(results.paired(sides(results.scale)), "entropy")

@@ -1,0 +1,29 @@
+"""Figure 10 (C.6): the entropy of every method's maps on ImageNet."""
+
+from collections.abc import Iterable
+
+from . import BEATS, Finding, Plot, Results, Run, claim, output
+from ._entropy import distributions
+from ._protocol import METHODS, by_method, imagenet, read_every_way
+
+PAPER = {"DCAPM": 12.46}
+
+
+def sides(scale: str) -> dict[str, Run]:
+    return by_method(imagenet(scale, "entropy"), METHODS)
+
+
+def runs(scale: str) -> Iterable[Run]:
+    return sides(scale).values()
+
+
+@output("figure_10", "Entropy on ImageNet")
+def layout(results: Results) -> Plot:
+    plot = distributions(results, sides(results.scale), PAPER)
+    plot.caption += " For the baselines the paper gives only the range of means, 14.71 to 15.52."
+    return plot
+
+
+@claim("C.6", "On ImageNet, DCAPM's maps have a lower entropy than every baseline's.", BEATS)
+def sparsest(results: Results) -> Finding:
+    return read_every_way(results, sides(results.scale), "entropy")

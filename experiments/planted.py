@@ -1,0 +1,73 @@
+"""Planted dummies: features known to be irrelevant, so that no method has to guess them."""
+
+from collections.abc import Iterable
+from functools import partial
+
+from . import (
+    BEATS,
+    Finding,
+    Results,
+    Run,
+    Table,
+    all_of,
+    attempt,
+    claim,
+    compare,
+    on,
+    output,
+    stacked,
+)
+from ._protocol import ADDED, CONTROLS, METHODS, by_method, dcapm_wins
+
+METRICS = ("filler_auc", "filler_shift")
+PICTURES_ONLY = ("fullgrad", "dga", "agi", "gradcam", "centre")
+
+
+def blocks(
+    scale: str, methods: Iterable[str] = (*METHODS, *ADDED, *CONTROLS)
+) -> dict[str, dict[str, Run]]:
+    photos = on("planted", "resnet18", scale).scored(*METRICS)
+    table = on("planted_table", "mlp", scale).scored(*METRICS)
+    table = table if scale == "smoke" else table.set(samples=500)  # all its rows: they are cheap
+    return {
+        "Flowers among noise": by_method(photos.set({"dataset.filler": "noise"}), methods),
+        "Flowers among other photos": by_method(photos.set({"dataset.filler": "photos"}), methods),
+        "A table with noise columns": by_method(
+            table, [m for m in methods if m not in PICTURES_ONLY]
+        ),
+    }
+
+
+def runs(scale: str) -> Iterable[Run]:
+    return [run for sides in blocks(scale).values() for run in sides.values()]
+
+
+@output("planted", "Planted dummies")
+def layout(results: Results) -> Table:
+    columns = (*METRICS, "filler_shift_probability")
+    parts = {k: partial(compare, results, v, columns) for k, v in blocks(results.scale).items()}
+    table = stacked(parts)
+    table.caption += (
+        " Filler AUC is the chance that a dummy outranks a real feature; 0.5 is a guess. Filler "
+        "shift is 1 less the rank correlation of the real features' credit when the dummies are "
+        "drawn again; a map that ignores the input scores 0. The last score is how far that moves "
+        "the model's own answer, and so how nearly the filler is a dummy."
+    )
+    return table
+
+
+def _wins(results: Results, column: str) -> Finding:
+    def among(runs: dict[str, Run]) -> Finding:
+        return dcapm_wins(results.paired(runs), column)
+
+    return all_of({k: attempt(among, runs) for k, runs in blocks(results.scale, METHODS).items()})
+
+
+@claim("I.2", "Known dummies rank lower in DCAPM's maps than in the baselines'.", BEATS)
+def ignores_dummies(results: Results) -> Finding:
+    return _wins(results, "filler_auc")
+
+
+@claim("I.6", "Known dummies disturb the real features' credit less than in the baselines.", BEATS)
+def undisturbed(results: Results) -> Finding:
+    return _wins(results, "filler_shift")

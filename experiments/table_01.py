@@ -1,0 +1,72 @@
+"""Table 1: every method and control on ImageNet. The layout is ours: we lack the main text."""
+
+from collections.abc import Iterable
+from functools import partial
+
+from . import (
+    BEATS,
+    Finding,
+    Results,
+    Run,
+    Table,
+    all_of,
+    attempt,
+    claim,
+    compare,
+    on,
+    output,
+    stacked,
+    title_of,
+)
+from ._protocol import ADDED, CONTROLS, METHODS, METRICS, by_method, read_every_way
+
+
+def networks(scale: str) -> dict[str, Run]:
+    names = ("vgg16", "resnet18", "inception_v3") if scale == "paper" else ("resnet18",)
+    return {title_of(n): on("imagenet", n, scale).scored(*METRICS, "entropy") for n in names}
+
+
+def sides(base: Run) -> dict[str, Run]:
+    return by_method(base, (*METHODS, *ADDED, *CONTROLS))
+
+
+def runs(scale: str) -> Iterable[Run]:
+    return [run for base in networks(scale).values() for run in sides(base).values()]
+
+
+@output("table_01", "All methods and controls on ImageNet")
+def layout(results: Results) -> Table:
+    bases = networks(results.scale)
+    table = stacked({name: partial(compare, results, sides(base)) for name, base in bases.items()})
+    table.caption += (
+        " The paper's own Table 1 is not available. The rows after DCAPM are our additions; the "
+        "last two are controls that ignore the input, and so change nothing for Dummy Consistency."
+    )
+    if results.scale != "paper":
+        table.caption += " VGG16 and InceptionV3 are run only at scale=paper."
+    return table
+
+
+def _wins(results: Results, column: str, methods: Iterable[str] = METHODS) -> Finding:
+    each = {name: by_method(base, methods) for name, base in networks(results.scale).items()}
+    return all_of({name: attempt(read_every_way, results, r, column) for name, r in each.items()})
+
+
+@claim("C.7", "Across data domains, so on ImageNet too, DCAPM has the best Non-Sensitivity.", BEATS)
+def non_sensitivity(results: Results) -> Finding:
+    return _wins(results, "non_sensitivity")
+
+
+@claim("C.7", "Across data domains, so on ImageNet too, it has the best Dummy Consistency.", BEATS)
+def consistency(results: Results) -> Finding:
+    return _wins(results, "dummy_consistency")
+
+
+@claim("C.7", "Across data domains, so on ImageNet too, its maps are the most faithful.", BEATS)
+def faithful(results: Results) -> Finding:
+    return _wins(results, "diffid")
+
+
+@claim("", "DCAPM's DiffID beats that of both controls, which ignore the model.", BEATS)
+def controls(results: Results) -> Finding:
+    return _wins(results, "diffid", ("dcapm", *CONTROLS))

@@ -1,0 +1,80 @@
+"""Table 5 (C.4): DiffID and runtime on ConvNeXt."""
+
+from collections.abc import Iterable
+
+import pandas as pd
+
+from dcapm.report.statistics import best, estimate, interval
+
+from . import (
+    BEATS,
+    Cell,
+    Finding,
+    Measure,
+    Missing,
+    Results,
+    Run,
+    Table,
+    beats,
+    claim,
+    compare,
+    on,
+    output,
+    title_of,
+)
+from ._protocol import by_method, read_every_way
+from ._timing import timed
+
+PAPER = {"IG": ("0.2306",), "DGA": ("0.4737",), "DCAPM": ("0.4801",)}
+PAPER_SECONDS = {"IG": 0.97, "DGA": 253.33, "DCAPM": 134.27}
+
+
+def sides(scale: str) -> dict[str, Run]:
+    base = on("imagenet", "convnext", scale, keep=True).scored("diffid")
+    return by_method(base, ("ig", "dga", "dcapm"))
+
+
+def runs(scale: str) -> Iterable[Run]:
+    return sides(scale).values()
+
+
+def measures(scale: str) -> list[Measure]:
+    samples = {"smoke": 2, "quick": 8, "paper": 50}[scale]
+    jobs = [run.scored().set(samples=samples) for run in runs(scale)]
+    return [Measure(timed, jobs, seconds=200, timed=True)]
+
+
+def _seconds(results: Results) -> pd.DataFrame:
+    times = results.measured(measures(results.scale)[0])["times"]
+    return times.pivot(index="sample", columns="method", values="seconds").rename(columns=title_of)
+
+
+@output("table_05", "DiffID and runtime on ConvNeXt")
+def layout(results: Results) -> Table:
+    table = compare(results, sides(results.scale), paper=PAPER)
+    try:
+        seconds = _seconds(results)
+    except Missing:
+        seconds = pd.DataFrame()
+    rows, data, fastest = [], [], best(seconds, higher=False)
+    for (name, paper), row in zip(PAPER_SECONDS.items(), table.rows, strict=True):
+        found = estimate(seconds.get(name, []))
+        cell = Cell(interval(found), f"n={found.n}; paper {paper}*", name == fastest)
+        rows.append([*row[:-1], cell if found.n else Cell("not run", f"paper {paper}*"), row[-1]])
+        facts = {"row": name, "score": "seconds", **found._asdict()}
+        data.append(facts | {"best": name == fastest, "paper": str(paper)})
+    header = [*table.header[:-1], "Seconds ↓", table.header[-1]]
+    caption = f"{table.caption} Times are for one photo at a time; the paper's are from a GPU."
+    return Table(header, rows, caption, pd.concat([table.data, pd.DataFrame(data)]))
+
+
+@claim("C.4", "On ConvNeXt, DCAPM has a higher DiffID than IG and DGA.", BEATS)
+def faithful(results: Results) -> Finding:
+    return read_every_way(results, sides(results.scale), "diffid")
+
+
+@claim("C.4", "On ConvNeXt, DCAPM takes less time than DGA.", BEATS)
+def faster(results: Results) -> Finding:
+    seconds = _seconds(results)
+    rows = pd.DataFrame({"status": "ok", "missing": ""}, seconds.index)
+    return beats({m: rows.assign(seconds=seconds[m]) for m in ("DCAPM", "DGA")}, "DCAPM", "seconds")

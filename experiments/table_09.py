@@ -1,0 +1,104 @@
+"""Table 9 (C.11): how Dummy Consistency correlates with four other metrics."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import bootstrap, rankdata
+
+from dcapm.report.statistics import Estimate, interval
+
+from . import Cell, Finding, Missing, Results, Run, Table, claim, judge, output, scores
+from ._claims import FEWEST
+from ._protocol import METHODS, by_method, imagenet
+
+# Each column's heading, and the sign that makes higher better.
+COLUMNS = {
+    "insertion": ("Insertion", 1),
+    "deletion": ("1 - Deletion", -1),
+    "diffid": ("DiffID", 1),
+    "non_sensitivity": ("1 - Non-Sensitivity", -1),
+}
+PAPER = {"Pearson": (0.226, 0.093, 0.167, 0.049), "Spearman": (0.273, 0.107, 0.322, 0.019)}
+LOW = 0.5
+
+
+def sides(scale: str) -> dict[str, Run]:
+    return by_method(imagenet(scale, "dummy_consistency", *COLUMNS), METHODS)
+
+
+def runs(scale: str) -> Iterable[Run]:
+    return sides(scale).values()
+
+
+def correlation(first: pd.DataFrame, second: pd.DataFrame, ranked: bool) -> Estimate:
+    """Over all cells of two tables of photos by methods. The interval resamples whole photos."""
+    both = np.stack([table.to_numpy() for table in first.align(second, join="inner")])
+    transform: Callable[[Any], Any] = (lambda x: rankdata(x, axis=1)) if ranked else np.asarray
+
+    def statistic(photos: np.ndarray) -> float:
+        values = both[:, photos].reshape(2, -1)
+        values = values[:, ~np.isnan(values).any(0)]
+        varied = values.size and np.ptp(values, axis=1).all()
+        return float(np.corrcoef(transform(values))[0, 1]) if varied else np.nan
+
+    photos, n = np.arange(both.shape[1]), int((~np.isnan(both).any(0)).sum())
+    if np.isnan(value := statistic(photos)):
+        return Estimate(np.nan, np.nan, np.nan, 0)
+    if len(photos) < FEWEST:
+        return Estimate(value, np.nan, np.nan, n)
+    found = bootstrap((photos,), statistic, n_resamples=500, batch=50, method="percentile", rng=0)
+    return Estimate(value, *found.confidence_interval, n)
+
+
+def _correlations(results: Results) -> tuple[dict[tuple[str, str], Estimate], dict[str, int]]:
+    paired = results.paired(sides(results.scale))
+    tables = {column: scores(paired, column) for column in ("dummy_consistency", *COLUMNS)}
+    if any(len(table.columns) < len(paired) for table in tables.values()):
+        raise Missing("Not every method has been scored by all five metrics")
+    found = {
+        (kind, column): correlation(
+            -tables["dummy_consistency"], sign * tables[column], kind == "Spearman"
+        )
+        for kind in PAPER
+        for column, (_, sign) in COLUMNS.items()
+    }
+    status = pd.concat([rows["status"] for rows in paired.values()])
+    return found, {name: int((status == name).sum()) for name in ("empty", "failed")}
+
+
+@output("table_09", "Correlation of Dummy Consistency with other metrics")
+def layout(results: Results) -> Table:
+    found, lost = _correlations(results)
+    rows, data = [], []
+    for kind, printed in PAPER.items():
+        cells = []
+        for column, paper in zip(COLUMNS, printed, strict=True):
+            each = found[kind, column]
+            cells.append(Cell(interval(each), f"n={each.n}; paper {paper}"))
+            data.append(
+                {"kind": kind, "score": column, "r": each.mean, **each._asdict(), "paper": paper}
+            )
+        rows.append([Cell(kind), *cells])
+    caption = (
+        "Correlations of 1 - Dummy Consistency with each metric, over the n maps that the paper's "
+        "ten methods give. The 95% bootstrap intervals resample whole photos, because one photo's "
+        f"maps are not independent. {lost['empty']} maps were empty and {lost['failed']} failed."
+    )
+    header = ["", *(heading for heading, _ in COLUMNS.values())]
+    return Table(header, rows, caption, pd.DataFrame(data).drop(columns="mean"))
+
+
+@claim(
+    "C.11",
+    "Dummy Consistency has a low but positive correlation with the other four metrics.",
+    f"Holds if all eight 95% intervals lie between 0 and {LOW}, and does not if one lies wholly "
+    "outside that range.",
+)
+def low_and_positive(results: Results) -> Finding:
+    found, _ = _correlations(results)
+    inside = all(each.low > 0 and each.high < LOW for each in found.values())
+    outside = any(each.high < 0 or each.low > LOW for each in found.values())
+    listed = (f"{kind} with {COLUMNS[c][0]} {interval(each)}" for (kind, c), each in found.items())
+    return judge(inside, outside, f"{'; '.join(listed)}.")

@@ -1,0 +1,123 @@
+"""Table 10 (D.1): the datasets, the networks and their measured accuracy."""
+
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from dcapm.job import Job
+from dcapm.models.training import predict
+from dcapm.report.statistics import estimate, interval
+
+from . import (
+    Cell,
+    Finding,
+    Measure,
+    Missing,
+    Results,
+    Run,
+    Table,
+    Verdict,
+    all_of,
+    attempt,
+    claim,
+    judge,
+    on,
+    output,
+    title_of,
+)
+from ._captions import is_subset, network
+
+MARGIN = 0.02
+
+
+class Printed(NamedTuple):
+    dataset: str
+    model: str
+    accuracy: float
+
+
+PAPER = (
+    Printed("flowers", "vgg16", 0.9305),
+    Printed("oxford_pet", "vgg16", 0.9021),
+    Printed("imagenet", "vgg16", 0.7159),
+    Printed("imagenet", "inception_v3", 0.6954),
+    Printed("imagenet", "resnet18", 0.6976),
+    Printed("imdb", "bert", 0.8909),
+    Printed("imdb", "bert_large", 0.9464),
+    Printed("circles", "mlp", 1.0),
+    Printed("twomoons", "mlp", 0.9045),
+)
+
+
+def accuracy(job: Job) -> dict[str, Any]:
+    items = list(job.items.values())
+    answers = predict(job.model, items, job.device, "accuracy")
+    right = sum(job.label(item) == answer for item, answer in zip(items, answers, strict=True))
+    return {"right": right, "n": len(items), "classes": len(job.dataset.classes)}
+
+
+def _run(printed: Printed, scale: str) -> Run:
+    run = on(printed.dataset, printed.model, scale, keep=printed.dataset == "imagenet")
+    run = run.using("random").set(samples={"smoke": 2, "quick": 1000, "paper": 50_000}[scale])
+    # In the file's order, IMDB's first half is all negative.
+    return run.set({"dataset.shuffle": True}) if printed.dataset == "imdb" else run
+
+
+def _measure(printed: Printed, scale: str) -> Measure:
+    return Measure(accuracy, [_run(printed, scale)], seconds=25)
+
+
+def measures(scale: str) -> list[Measure]:
+    return [_measure(printed, scale) for printed in PAPER]
+
+
+def _answers(found: dict[str, Any]) -> list[float]:
+    return [1.0] * found["right"] + [0.0] * (found["n"] - found["right"])
+
+
+@output("table_10", "Datasets, networks and accuracy")
+def layout(results: Results) -> Table:
+    rows, data = [], []
+    for printed in PAPER:
+        run = _run(printed, results.scale)
+        name = Cell(network(run), f"for {title_of(run.stands_for)}" if run.stands_for else "")
+        start, paper = [Cell(title_of(printed.dataset)), name], f"paper {printed.accuracy}"
+        try:
+            found = results.measured(_measure(printed, results.scale))
+        except Missing:
+            rows.append([*start, *[Cell("")] * 3, Cell("not run", paper)])
+            continue
+        source, measured = results.sources[-1], estimate(_answers(found))
+        sizes = {"classes": found["classes"], "trained_on": source.training.get("examples")}
+        sizes["held_out"] = source.dataset_size
+        counts = [Cell(f"{size:,}" if size else "") for size in sizes.values()]
+        rows.append([*start, *counts, Cell(interval(measured), f"n={measured.n}; {paper}")])
+        facts = {"dataset": printed.dataset, "model": run["model"], **sizes, **measured._asdict()}
+        data.append(facts | {"paper": printed.accuracy})
+    if not data:
+        raise Missing("No accuracy has been measured")
+    header = ["Dataset", "Network", "Classes", "Trained here on", "Held out", "Accuracy"]
+    caption = (
+        "Accuracy on n held-out samples, with 95% bootstrap intervals. It tests the paper's value "
+        "only where neither a subset nor a stand-in is named."
+    )
+    return Table(header, rows, caption, pd.DataFrame(data))
+
+
+@claim(
+    "D.1",
+    "The pretrained networks have the printed accuracies.",
+    f"On the paper's own network and split: holds if each 95% interval comes within {MARGIN} of "
+    "the printed value, and does not otherwise. A subset or a stand-in decides nothing.",
+)
+def as_printed(results: Results) -> Finding:
+    def check(printed: Printed) -> Finding:
+        found = estimate(_answers(results.measured(_measure(printed, results.scale))))
+        evidence, source = f"{interval(found)} against {printed.accuracy}.", results.sources[-1]
+        if is_subset(source) or source.run.stands_for:
+            return Finding(Verdict.INCONCLUSIVE, evidence)
+        near = found.low - MARGIN <= printed.accuracy <= found.high + MARGIN
+        return judge(near, not near, evidence)
+
+    pretrained = [printed for printed in PAPER if printed.dataset in ("imagenet", "imdb")]
+    return all_of({title_of(printed.model): attempt(check, printed) for printed in pretrained})

@@ -1,0 +1,30 @@
+"""Table 13 (E.2): the weight of the L1 term."""
+
+from collections.abc import Iterable
+
+from . import BEATS, Finding, Results, Run, Table, beats, claim, compare, output
+from ._protocol import by_option, imagenet
+
+PAPER = {
+    "0": (".0299", ".00056", ".000472"),
+    "0.0001": (".0362", ".00023", ".000398"),
+    "0.1": (".0334", ".00190", ".000385"),
+}
+
+
+def sides(scale: str) -> dict[str, Run]:
+    return by_option(imagenet(scale), "l1", (0, 0.0001, 0.1))
+
+
+def runs(scale: str) -> Iterable[Run]:
+    return sides(scale).values()
+
+
+@output("table_13", "The weight of the L1 term")
+def layout(results: Results) -> Table:
+    return compare(results, sides(results.scale), paper=PAPER, heading="λ")
+
+
+@claim("E.2", "λ = 0.0001 gives the best DiffID and Non-Sensitivity.", BEATS)
+def best_weight(results: Results) -> Finding:
+    return beats(results.paired(sides(results.scale)), "0.0001", "diffid", "non_sensitivity")
