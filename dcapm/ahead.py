@@ -13,7 +13,13 @@ Found = TypeVar("Found")
 
 
 def ahead(work: Callable[[Given], Found], given: Iterable[Given], lead: int) -> Iterator[Found]:
-    """`map(work, given)`, kept at most `lead` results ahead of its reader, which bounds memory."""
+    """`map(work, given)`, kept at most `lead` results ahead of its reader, which bounds memory.
+
+    A `lead` of 0 uses no threads, which only slow down work that holds Python's lock.
+    """
+    if not lead:
+        yield from map(work, given)
+        return
     pool = ThreadPoolExecutor(min(torch.get_num_threads(), MOST_THREADS))
     pending: deque[Future[Found]] = deque()
     try:

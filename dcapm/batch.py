@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from dcapm.errors import DcapmError
 from dcapm.features import Features
-from dcapm.hashing import generator
+from dcapm.hashing import generator, seed_from
 
 NO_LABEL = -1
 
@@ -37,6 +38,10 @@ class Rows:
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
+
+    def to(self, device: torch.device | str) -> Self:
+        movable = {name: v for name, v in vars(self).items() if isinstance(v, Tensor | Rows)}
+        return self.replace(**{name: value.to(device) for name, value in movable.items()})
 
     def split(self, size: int) -> Iterator[Self]:
         return (self[start : start + size] for start in range(0, len(self), size))
@@ -90,6 +95,28 @@ class Setting:
     progress: Callable[[float], object] = lambda explanations: None
 
 
+@dataclass(eq=False)
+class Chance:
+    """One sample's randomness. It comes from the content, so that the batch does not matter.
+
+    Hashing the content costs several passes on a GPU, so it waits until something is drawn.
+    """
+
+    base: int
+    content: Callable[[], Tensor]
+    _ties: Tensor | None = None
+
+    @cached_property
+    def seed(self) -> int:
+        return seed_from(self.base, self.content().float())
+
+    def ties(self, count: int) -> Tensor:
+        """The order in which equal features are ranked."""
+        if self._ties is None or len(self._ties) != count:
+            self._ties = torch.randperm(count, generator=generator(self.seed, "ties"))
+        return self._ties
+
+
 @dataclass
 class Batch(Rows):
     """Inputs to explain, on the network's device."""
@@ -100,7 +127,7 @@ class Batch(Rows):
     label: Tensor  # or NO_LABEL
     present: Tensor  # (N, F): false for padding
     removable: Tensor  # (N, F): false for padding and special tokens
-    seeds: list[int]  # from each sample's content, so that its batch does not matter
+    chances: list[Chance]
     index: list[int]  # each sample's number for the caller: streams return samples out of order
     features: Features
     setting: Setting
@@ -109,9 +136,13 @@ class Batch(Rows):
     def attention_mask(self) -> Tensor | None:
         return self.present if self.features.kind == "text" else None
 
+    @property
+    def seeds(self) -> list[int]:
+        return [chance.seed for chance in self.chances]
+
     def stream(self, row: int, *purpose: str | int) -> torch.Generator:
         """One sample's random stream for one purpose."""
-        return generator(self.seeds[row], *purpose)
+        return generator(self.chances[row].seed, *purpose)
 
     def noise(self, row: int, *purpose: str | int) -> Tensor:
         """Standard normal noise like one input. Padding gets none and does not change the draw."""
@@ -124,14 +155,19 @@ class Batch(Rows):
 
     def ranks(self, scores: Tensor) -> Tensor:
         """Rank removable features from 0, lowest score first, with seeded ties. Others get -1."""
-        ranks = torch.full_like(scores, -1, dtype=torch.long)
-        for row in range(len(self)):
-            features = self.removable[row].nonzero()[:, 0]
-            shuffle = torch.randperm(len(features), generator=self.stream(row, "ties"))
-            features = features[shuffle.to(features.device)]
-            order = features[scores[row, features].argsort(stable=True)]
-            ranks[row, order] = torch.arange(len(order), device=order.device)
-        return ranks
+        places = torch.arange(scores.shape[1], device=scores.device).expand_as(scores)
+        counts = self.removable.sum(1)
+        shuffles = [c.ties(count) for c, count in zip(self.chances, counts.tolist(), strict=True)]
+        if all(len(shuffle) == scores.shape[1] for shuffle in shuffles):
+            order = torch.stack(shuffles).to(scores.device)
+            order = order.gather(1, scores.gather(1, order).argsort(dim=1, stable=True))
+            return torch.empty_like(order).scatter_(1, order, places)
+        ranks, on_host = torch.full(scores.shape, -1), scores.cpu()  # texts, which are short
+        for row, removable in enumerate(self.removable.cpu()):
+            features = removable.nonzero()[:, 0][shuffles[row]]
+            order = features[on_host[row, features].argsort(stable=True)]
+            ranks[row, order] = torch.arange(len(order))
+        return ranks.to(scores.device)
 
     def without(self, removed: Tensor) -> "Batch":
         """The batch with the `removed` features (N, F) at their reference values."""
@@ -153,14 +189,18 @@ class Maps(Rows):
 
     @property
     def failed(self) -> Tensor:
-        finite = self.attribution.flatten(1).isfinite().all(1)
-        return ~(finite & self.score_start.isfinite())
+        return ~self._peak().isfinite()
 
     @property
     def status(self) -> list[str]:
-        empty = (self.attribution.flatten(1) == 0).all(1)
-        states = zip(self.failed.tolist(), empty.tolist(), strict=True)
-        return ["failed" if failed else "empty" if empty else "ok" for failed, empty in states]
+        peaks = self._peak().tolist()
+        return ["failed" if not math.isfinite(p) else "ok" if p else "empty" for p in peaks]
+
+    def _peak(self) -> Tensor:
+        """Each map's largest magnitude, in two quick passes. Not finite if the sample failed."""
+        values = self.attribution.flatten(1)
+        peak = torch.maximum(values.amax(1), -values.amin(1))
+        return peak.masked_fill(~self.score_start.isfinite(), math.nan)
 
 
 def maps(attribution: Tensor, score_start: Tensor, steps: int | Tensor = 1, **known: Any) -> Maps:

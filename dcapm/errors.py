@@ -24,3 +24,10 @@ def cause(error: BaseException) -> str:
     """One line about another library's exception, to quote in a message of ours."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
+
+
+def out_of_memory(error: BaseException) -> bool:
+    """Torch has a class for it on a GPU. On a CPU, and in CUDA's libraries, it has only words."""
+    words = ("can't allocate memory", "out of memory", "bad_alloc", "ALLOC_FAILED")
+    named = type(error).__name__ == "OutOfMemoryError" or isinstance(error, MemoryError)
+    return named or (isinstance(error, RuntimeError) and any(w in str(error) for w in words))

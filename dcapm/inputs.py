@@ -1,17 +1,17 @@
 """From a caller's tensors to a checked `Batch`."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dcapm.batch import NO_LABEL, Batch, Setting
+from dcapm.batch import NO_LABEL, Batch, Chance, Setting
 from dcapm.classifier import Classifier
 from dcapm.embeddings import OnEmbeddings
 from dcapm.errors import DcapmError
 from dcapm.features import Features, Kind
-from dcapm.hashing import seed_from
 
 Classes = int | Sequence[int] | Tensor | None
 
@@ -34,7 +34,7 @@ def make_batch(
 ) -> Batch:
     """A `target` of None is the predicted class."""
     kind = kind_of(net, inputs, attention_mask)
-    inputs = _floats(net, inputs, kind)
+    given, inputs = inputs.detach(), _floats(net, inputs, kind)
     features = Features(kind, tuple(inputs.shape[1:]))
     present = inputs.new_ones((), dtype=torch.bool).expand(len(inputs), features.count)
     removable = present
@@ -46,9 +46,10 @@ def make_batch(
 
     if target is None:
         target = net.logits(inputs, present if kind == "text" else None).argmax(1)
-    contents = (
-        [x[real] for x, real in zip(inputs, present, strict=True)] if kind == "text" else None
-    )
+
+    def content(row: int) -> Tensor:  # as given, because the runner's are still on the CPU
+        return inputs[row][present[row]] if kind == "text" else given[row]
+
     return Batch(
         inputs=inputs,
         reference=_reference(reference, inputs),
@@ -56,7 +57,7 @@ def make_batch(
         label=_classes(net, "labels", NO_LABEL if labels is None else labels, inputs, NO_LABEL),
         present=present,
         removable=removable,
-        seeds=[seed_from(setting.seed, x.float()) for x in contents or inputs],
+        chances=[Chance(setting.seed, partial(content, row)) for row in range(len(inputs))],
         index=list(range(len(inputs))),
         features=features,
         setting=setting,

@@ -1,14 +1,16 @@
 """From a config to all that a run needs: checks first, then the dataset, then the model."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import islice
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from dcapm.ahead import Found, Given, ahead
 from dcapm.batch import NO_LABEL, Normalisation
 from dcapm.classifier import Classifier, require_bfloat16
 from dcapm.config import Config
@@ -68,14 +70,15 @@ class Job:
         """The training inputs that a method draws its references from."""
         if not self.method.needs_pool:
             return None
-        inputs = []
-        for item in in_seeded_order(self._training(), self.config.seed):
+
+        def decoded(item: Item) -> Tensor | None:
             try:
-                inputs.append(self.model.encoder(item.read()).inputs)
+                return self.model.encoder(item.read()).inputs
             except (DcapmError, OSError):
-                continue  # the next one serves as well
-            if len(inputs) == self.config.pool_size:
-                break
+                return None  # the next one serves as well
+
+        found = self.reading(decoded, in_seeded_order(self._training(), self.config.seed))
+        inputs = list(islice((x for x in found if x is not None), self.config.pool_size))
         if len(inputs) < 2:
             raise DcapmError(
                 f"{self.method.name} draws its references from other samples, and the dataset has "
@@ -104,6 +107,10 @@ class Job:
         if isinstance(self.net.network, OnEmbeddings):
             shape = (*shape, next(self.net.network.get_input_embeddings().parameters()).shape[1])
         return self.net.rows_per_pass(shape)
+
+    def reading(self, work: Callable[[Given], Found], given: Iterable[Given]) -> Iterator[Found]:
+        """`map(work, given)`, for work that reads samples. Pictures are read ahead, in threads."""
+        return ahead(work, given, 2 * self.batch_size() if self.kind == "picture" else 0)
 
     def label(self, item: Item) -> int:
         label = None if item.label is None else self.labels[item.label]

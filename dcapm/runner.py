@@ -3,24 +3,28 @@
 import contextlib
 import itertools
 import json
+import math
+import sys
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 
-from dcapm.batch import NO_LABEL, Batch, Explained, Setting, regroup
-from dcapm.errors import DcapmError
+from dcapm.batch import NO_LABEL, Batch, Explained, Maps, Setting, regroup
+from dcapm.errors import DcapmError, out_of_memory
 from dcapm.hashing import digest
 from dcapm.inputs import make_batch, planted
 from dcapm.job import Job
 from dcapm.methods import raised
 from dcapm.metrics import Case, Metric
-from dcapm.models.encoders import PictureEncoder, stack
+from dcapm.models.encoders import Encoded, PictureEncoder, stack
 from dcapm.progress import progress
 from dcapm.provenance import environment
 from dcapm.store import Row, Store
+from dcapm.writer import Writer
 
 NOT_FINITE = "the model's logit or its gradient is NaN or infinite"
 BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}, about {remaining} to go{postfix}"
@@ -39,34 +43,61 @@ def run(job: Job) -> Outcome:
     stored = store.rows(job.run)
     if job.dataset.place and (stale := list(_stale(job, stored))):
         store.drop_rows(job.run, stale)
-    lengths: dict[int, int] = {}
-    scoring, explaining = [], []
-    for position, item in job.items.items():
-        try:
-            content = item.read()
-            key = job.key(item, content)
-        except (DcapmError, OSError):
-            explaining.append(position)  # it fails again there, and gets its row
-            continue
-        if not store.has_attribution(key):
-            explaining.append(position)
-        elif not _complete(job, position, stored.get(item.id), key):
-            scoring.append(position)
-        lengths[position] = len(content) if job.kind == "text" else 0
-
-    if scoring or explaining:
-        for positions in (scoring, explaining):  # texts of like length share a batch
-            positions.sort(key=lambda position: lengths.get(position, 0))
-        with torch.no_grad():
-            _Work(job, store, record).finish(scoring, explaining)
+    pending = _pending(job, store, stored)
+    reused = len(job.items) - len(pending)
+    while pending:
+        enough_memory = _attempt(job, store, record, pending)
         stored = store.rows(job.run)
-    reused = len(job.items) - len(scoring) - len(explaining)
+        if enough_memory:
+            break
+        if job.batch_size() == 1:
+            raise DcapmError(
+                "Memory ran out, even for one sample at a time. All that had finished is stored: "
+                "free some, or choose a smaller model or pool_size, and repeat the command."
+            )
+        job.net.batch_size = job.batch_size() // 2
+        print(f"Memory ran out: going on with batch_size={job.batch_size()}.", file=sys.stderr)
+        pending = _pending(job, store, stored)
     return Outcome([stored[item.id] for item in job.items.values()], reused, record)
 
 
-def _complete(job: Job, position: int, row: Row | None, key: str) -> bool:
+def _attempt(job: Job, store: Store, record: str, pending: list[int]) -> bool:
+    """False if memory ran out. Returning lets go of all that the attempt held."""
+    try:
+        with torch.no_grad(), Writer(store, job.run) as writer:
+            _Work(job, writer, record).finish(pending)
+    except (MemoryError, RuntimeError) as error:
+        if not out_of_memory(error):
+            raise
+        return False
+    return True
+
+
+def _pending(job: Job, store: Store, stored: dict[str, Row]) -> list[int]:
+    """The positions of the samples that lack a current row. Texts of like length are neighbours."""
+
+    def done(position: int) -> bool:
+        item = job.items[position]
+        try:
+            key = job.key(item, item.read())
+        except (DcapmError, OSError):
+            return False  # it fails again later, and gets its row
+        return store.has_attribution(key) and _complete(job, position, stored[item.id], key)
+
+    def length(position: int) -> int:
+        with contextlib.suppress(DcapmError, OSError):
+            return len(job.items[position].read())
+        return 0
+
+    known = [position for position, item in job.items.items() if item.id in stored]
+    finished = set(itertools.compress(known, job.reading(done, known)))
+    pending = [position for position in job.items if position not in finished]
+    return sorted(pending, key=length) if job.kind == "text" else pending
+
+
+def _complete(job: Job, position: int, row: Row, key: str) -> bool:
     """Whether a stored row is what this job would write."""
-    if row is None or row["attribution"] != key:
+    if row["attribution"] != key:
         return False
     facts = _facts(job, position) | {"target_name": job.model.classes[row["target"]]}
     scores = json.loads(row["scores"])
@@ -120,12 +151,22 @@ def _record(job: Job) -> dict[str, Any]:
     }
 
 
+class _Read(NamedTuple):
+    """A sample as the network takes it, or an error, or neither if its map is stored."""
+
+    position: int
+    key: str = ""
+    encoded: Encoded | None = None
+    error: str = ""
+
+
 class _Work:
     """The samples in flight, from their files to their rows."""
 
-    def __init__(self, job: Job, store: Store, record: str) -> None:
-        self.job, self.store, self.record = job, store, record
+    def __init__(self, job: Job, writer: Writer, record: str) -> None:
+        self.job, self.writer, self.store, self.record = job, writer, writer.store, record
         self.rows: dict[int, Row] = {}  # begun, by position
+        self.mapped: list[int] = []  # the samples whose maps turn out to be stored
         self.bar = progress(job.method.title, bar_format=BAR, smoothing=0)
         self.explained = 0.0
         self.setting = Setting(job.config.seed, job.normalisation, job.pool, progress=self._advance)
@@ -134,42 +175,49 @@ class _Work:
         self.explained += explanations
         self.bar.update(min(explanations, (self.bar.total or 0) - self.bar.n))
 
-    def finish(self, scoring: list[int], explaining: list[int]) -> None:
-        again = sum(metric.explanations for metric in self.job.metrics)
-        count, done = len(scoring) + len(explaining), 0
-        self.bar.total = len(explaining) + count * (again or 0.1)
+    def finish(self, pending: list[int]) -> None:
+        job, done = self.job, 0
+        again = sum(metric.explanations for metric in job.metrics) or 0.1
+        self.bar.total = len(pending) * (1 + again)
         with self.bar:
-            stream = itertools.chain(self._recall(scoring), self._explain(explaining))
-            for batch, found in regroup(stream, self.job.batch_size()):
+            stream = itertools.chain(self._explain(pending), self._recall())
+            for batch, found in regroup(stream, job.batch_size()):
                 before = self.explained
-                powered = found.replace(
-                    attribution=raised(found.attribution, self.job.method.power)
-                )
-                self._score(Case(batch, powered, self.job.net, self.job.method))
+                powered = found.replace(attribution=raised(found.attribution, job.method.power))
+                self._score(Case(batch, powered, job.net, job.method))
                 done += len(batch)
-                self.bar.set_postfix_str(f"{done} of {count} rows stored", refresh=False)
-                self._advance(max(len(batch) * (again or 0.1) - self.explained + before, 0))
+                self.bar.set_postfix_str(f"{done} of {len(pending)} scored", refresh=False)
+                self._advance(max(len(batch) * again - self.explained + before, 0))
 
-    def _batches(self, positions: list[int]) -> Iterator[Batch]:
-        """Decode samples a batch at a time. One that cannot be read gets a failed row."""
-        job, waiting = self.job, iter(positions)
-        while chunk := list(itertools.islice(waiting, job.batch_size())):
-            samples, failed = {}, []
-            for position in chunk:
-                row, item = self._begin(position), job.items[position]
-                try:
-                    content = item.read()
-                    key = job.key(item, content)
-                    samples[position] = job.model.encoder(content)
-                except (DcapmError, OSError) as error:
-                    failed.append(row | {"status": "failed", "reason": f"{item.id}: {error}"})
-                else:
-                    notes = [row["note"], samples[position].note]
-                    self.rows[position] = row | {"attribution": key, "note": _joined(notes)}
-            if failed:
-                self.store.save_rows(job.run, failed)
-            if not samples:
-                continue
+    def _read(self, position: int, unless_mapped: bool) -> _Read:
+        job, item = self.job, self.job.items[position]
+        try:
+            content = item.read()
+            key = job.key(item, content)
+            if unless_mapped and self.store.has_attribution(key):
+                return _Read(position)
+            return _Read(position, key, job.model.encoder(content))
+        except (DcapmError, OSError) as error:
+            return _Read(position, error=f"{item.id}: {error}")
+
+    def _samples(self, positions: list[int], unless_mapped: bool) -> Iterator[tuple[int, Encoded]]:
+        """Decoded samples, with their rows begun. One that cannot be read gets a failed row."""
+        reads = self.job.reading(partial(self._read, unless_mapped=unless_mapped), positions)
+        for position, key, encoded, error in reads:
+            if error:
+                self.writer.rows([self._begin(position) | {"status": "failed", "reason": error}])
+            elif encoded is None:
+                self.mapped.append(position)
+                self.bar.total -= 1
+            else:
+                row = self._begin(position)
+                note = _joined([row["note"], encoded.note])
+                self.rows[position] = row | {"attribution": key, "note": note}
+                yield position, encoded
+
+    def _batches(self, positions: list[int], unless_mapped: bool = False) -> Iterator[Batch]:
+        job, waiting = self.job, self._samples(positions, unless_mapped)
+        while samples := dict(itertools.islice(waiting, job.batch_size())):
             items = [job.items[position] for position in samples]
             inputs, mask, special, _ = stack(list(samples.values()))
             labels = [job.label(item) for item in items]
@@ -182,34 +230,36 @@ class _Work:
                 batch.target = batch.target.new_tensor([job.target(item) for item in items])
             yield batch.replace(index=list(samples))
 
-    def _recall(self, positions: list[int]) -> Explained:
+    def _recall(self) -> Explained:
         """Stored maps."""
-        for sample in (s for batch in self._batches(positions) for s in batch.split(1)):
-            row, device = self.rows[sample.index[0]], str(self.job.device)
-            found, row["seconds"] = self.store.attribution(row["attribution"], device)
-            yield sample, found
+        for batch in self._batches(self.mapped):
+            rows, parts = [self.rows[position] for position in batch.index], []
+            for row in rows:
+                found, row["seconds"] = self.store.attribution(row["attribution"])
+                parts.append(found)
+            yield batch, Maps.join(parts).to(self.job.device)
 
     def _explain(self, positions: list[int]) -> Explained:
         """New maps, each stored as it ends. A sample's time is its share of the passes so far."""
-        net = self.job.net
+        net, method = self.job.net, self.job.method
         seconds = passes = 0.0
         clock, count = time.perf_counter(), net.passes
-        for batch, found in self.job.method.stream(net, self._batches(positions)):
+        for batch, found in method.stream(net, self._batches(positions, unless_mapped=True)):
+            steps = found.steps.tolist()  # waits for the device, as the clock must
             elapsed = time.perf_counter() - clock
             seconds, passes = seconds + elapsed, passes + net.passes - count
-            for place, position in enumerate(batch.index):
-                row, one = self.rows[position], found[place : place + 1]
-                own = (int(one.steps) + 2) * seconds / max(passes, 1)
-                row["seconds"] = own if self.job.method.streams else elapsed / len(batch)
-                if not one.failed:
-                    self.store.save_attribution(row["attribution"], one, row["seconds"])
+            rows = [self.rows[position] for position in batch.index]
+            for row, taken in zip(rows, steps, strict=True):
+                own = (taken + 2) * seconds / max(passes, 1)
+                row["seconds"] = own if method.streams else elapsed / len(batch)
+            self.writer.maps([r["attribution"] for r in rows], found, [r["seconds"] for r in rows])
             yield batch, found
             clock, count = time.perf_counter(), net.passes
 
     def _score(self, case: Case) -> None:
         job, found = self.job, case.maps
         rows = [self.rows.pop(position) for position in case.batch.index]
-        stored = [self.store.scores(row["attribution"]) for row in rows]
+        stored = [self.store.scores(row["attribution"]) if job.metrics else {} for row in rows]
         status = found.status
         if any(metric.needs for metric in job.metrics):
             case = self._with_filler(case)
@@ -217,38 +267,40 @@ class _Work:
             keys = [self._score_key(metric, row) for row in rows]
             lacking = [place for place, key in enumerate(keys) if key not in stored[place]]
             if lacking:
-                for place, score in zip(lacking, metric.score(case[lacking]), strict=True):
+                new = metric.score(case if len(lacking) == len(case) else case[lacking])
+                for place, score in zip(lacking, new, strict=True):
                     stored[place][keys[place]] = score
-                kept = (place for place in lacking if status[place] != "failed")
-                self.store.add_scores(
+                self.writer.scores(
                     (rows[place]["attribution"], keys[place], stored[place][keys[place]])
-                    for place in kept
+                    for place in lacking
+                    if status[place] != "failed"
                 )
             for row, scores, key in zip(rows, stored, keys, strict=True):
                 row["scores"][metric.name] = scores[key] | _settings(metric)
-        for place, row in enumerate(rows):
-            target, end = int(case.batch.target[place]), found.score_end[place]
+        numbers = (case.batch.target, found.steps, found.score_start, found.score_end)
+        for place, values in enumerate(zip(*(each.tolist() for each in numbers), strict=True)):
+            row, (target, steps, start, end) = rows[place], values
             row |= {
                 "target": target,
                 "target_name": job.model.classes[target],
                 "status": status[place],
-                "steps": int(found.steps[place]),
+                "steps": steps,
                 "stop_reason": found.stop_reason[place],
-                "score_start": float(found.score_start[place]),
-                "score_end": None if end.isnan() else float(end),
+                "score_start": start,
+                "score_end": None if math.isnan(end) else end,
                 "note": _joined([found.note[place], row["note"]]),
             }
             if status[place] == "failed":
                 row |= {"reason": f"{row['sample_id']}: {NOT_FINITE}", "attribution": None}
-        self.store.save_rows(job.run, rows)
+        self.writer.rows(rows)
 
     def _with_filler(self, case: Case) -> Case:
         encoder, items = self.job.model.encoder, self.job.items
         sources = [source for position in case.batch.index if (source := items[position].planted)]
         as_features = encoder.features if isinstance(encoder, PictureEncoder) else torch.as_tensor
         mask = torch.stack([as_features(source.mask()) for source in sources])
-        others = stack([encoder(source.draw(filling=1)) for source in sources]).inputs
-        filler, redrawn = planted(case.batch, mask, others)
+        others = self.job.reading(lambda source: encoder(source.draw(filling=1)), sources)
+        filler, redrawn = planted(case.batch, mask, stack(list(others)).inputs)
         return case.replace(filler=filler, redrawn=redrawn)
 
     def _score_key(self, metric: Metric, row: Row) -> str:

@@ -2,17 +2,20 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
+import torch
 from filelock import FileLock
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load, save
+from safetensors.numpy import save
 from torch import Tensor
 
 from dcapm.batch import Maps, maps
@@ -58,9 +61,15 @@ Row = dict[str, Any]
 class Store:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).expanduser()
+        self._damaged: set[Path] = set()
+
+    def _report(self, path: Path, what: str) -> None:
+        if path not in self._damaged:
+            self._damaged.add(path)
+            print(f"{path} is damaged, so {what} computed again.", file=sys.stderr)
 
     def _path(self, kind: str, key: str, suffix: str) -> Path:
-        return self.folder / kind / key[:2] / f"{key}.{suffix}"
+        return self.folder / f"{kind}/{key[:2]}/{key}.{suffix}"
 
     def _lock(self) -> FileLock:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -76,30 +85,30 @@ class Store:
         """Reads the header, which gives away a file that was cut short."""
         path = self._path("attributions", key, "safetensors")
         try:
-            with safe_open(path, "pt"):
+            with safe_open(path, "numpy"):
                 return True
         except SafetensorError:
-            print(f"{path} is damaged, so its map is computed again.", file=sys.stderr)
+            self._report(path, "its map is")
         except FileNotFoundError:
             pass
         return False
 
     def save_attribution(self, key: str, found: Maps, seconds: float) -> None:
         """One sample's map, before any power."""
-        tensors = {
-            n: v.cpu().contiguous().clone() for n, v in vars(found).items() if isinstance(v, Tensor)
-        }
+        # As arrays: torch would start a pool of its own in the writing thread.
+        arrays = {n: v.numpy(force=True) for n, v in vars(found).items() if isinstance(v, Tensor)}
+        arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
         facts = {"stop_reason": found.stop_reason[0], "note": found.note[0]}
         facts |= {"format": str(FORMAT), "seconds": repr(seconds)}
-        write(self._path("attributions", key, "safetensors"), save(tensors, facts))
+        write(self._path("attributions", key, "safetensors"), save(arrays, facts))
 
-    def attribution(self, key: str, device: str = "cpu") -> tuple[Maps, float]:
+    def attribution(self, key: str) -> tuple[Maps, float]:
         """One sample's map, and the seconds that it took."""
         path = self._path("attributions", key, "safetensors")
         try:
-            with safe_open(path, "pt") as file:
+            with safe_open(path, "numpy") as file:
                 facts = file.metadata()
-            tensors = {name: t.to(device) for name, t in load(path.read_bytes()).items()}
+                tensors = {name: torch.from_numpy(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
         except (SafetensorError, FileNotFoundError) as error:
             raise DcapmError(f"{path} is missing or damaged ({cause(error)}).") from None
         _check_format(int(facts["format"]), path)
@@ -114,16 +123,16 @@ class Store:
         except FileNotFoundError:
             return {}
         except ValueError:
-            print(f"{path} is damaged, so its scores are computed again.", file=sys.stderr)
+            self._report(path, "its scores are")
             return {}
         _check_format(stored["format"], path)
         return dict(stored["scores"])
 
-    def add_scores(self, scores: Iterable[tuple[str, str, Any]]) -> None:
-        """Each is an attribution's key, the score's own key, and the score."""
+    def add_scores(self, scores: Mapping[str, dict[str, Any]]) -> None:
+        """By an attribution's key, its new scores under their own keys."""
         with self._lock():
-            for key, name, score in scores:
-                stored = {"format": FORMAT, "scores": self.scores(key) | {name: score}}
+            for key, new in scores.items():
+                stored = {"format": FORMAT, "scores": self.scores(key) | new}
                 write(self._path("scores", key, "json"), json.dumps(stored).encode())
 
     def rows(self, run: str) -> dict[str, Row]:
@@ -147,11 +156,13 @@ class Store:
         with self._lock():
             for part, changes in parts.items():
                 path = self.folder / "rows" / f"{run}-{part}.parquet"
-                old = _read(path).to_pylist() if path.exists() else []
-                by_id: dict[str, Any] = {row["sample_id"]: row for row in old}
+                old = _read(path) if path.exists() else SCHEMA.empty_table()
+                changed = pc.is_in(old["sample_id"], pa.array(r["sample_id"] for r in changes))
+                by_id: dict[str, Any] = {r["sample_id"]: r for r in old.filter(changed).to_pylist()}
                 for row in changes:
                     by_id[row["sample_id"]] = edit(by_id.get(row["sample_id"]), row)
-                table = pa.Table.from_pylist([row for row in by_id.values() if row], SCHEMA)
+                new = pa.Table.from_pylist([row for row in by_id.values() if row], SCHEMA)
+                table = pa.concat_tables([old.filter(pc.invert(changed)), new])
                 sink = pa.BufferOutputStream()
                 pq.write_table(table.sort_by("position"), sink, compression="zstd")
                 write(path, sink.getvalue().to_pybytes(), durable=True)

@@ -263,7 +263,7 @@ def test_overlapping_processes_and_shards_give_the_rows_of_one_run(run, small, r
         ("scale=quik", "Did you mean 'quick'"),
         ("method.tau=2", "between 0 and 1"),
         ("dataset=imdb model=vgg16", "These models do: bert,"),
-        ("dataset=circles method=gradcam", "These methods do: dcapm, eg,"),
+        ("dataset=circles method=gradcam", "eg, guided_ig, ig,"),
         ("dataset=imdb method=gradcam", "does not apply to a text"),
         ("dataset=imdb metric=road", "These metrics do"),
         ("dataset=folder", "dataset.path needs a value"),

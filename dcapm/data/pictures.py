@@ -2,6 +2,8 @@
 
 import io
 import os
+import threading
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,8 @@ from PIL import ExifTags, Image
 from dcapm.errors import DcapmError, cause
 
 MOST_PIXELS = 150_000_000
+LARGE = 25_000_000  # pixels: threads decode such pictures in turn, which bounds their memory
+_turn = threading.Lock()
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
 # HEIC and camera files cannot be decoded. They are listed so that they fail by name, not vanish.
 SUFFIXES = {
@@ -63,12 +67,22 @@ def _opens(path: Path) -> bool:
     return False
 
 
-def decode(data: bytes) -> Image.Image:
+def decode(
+    data: bytes, size: tuple[int, int] | None = None, resampling: str = "bilinear"
+) -> Image.Image:
     """A picture file as 8-bit RGB: turned as EXIF says, with any transparency over white."""
+    with ExitStack() as held:
+        picture = _as_rgb(_loaded(data, held))
+        return picture.resize(size, Image.Resampling[resampling.upper()]) if size else picture
+
+
+def _loaded(data: bytes, held: ExitStack) -> Image.Image:
     try:
         picture: Image.Image = Image.open(io.BytesIO(data), formats=FORMATS)
         if picture.width * picture.height > MOST_PIXELS:
             raise Image.DecompressionBombError
+        if picture.width * picture.height > LARGE:
+            held.enter_context(_turn)
         picture.load()
         # Not exif_transpose, which also rewrites the other tags and fails on a mistyped one.
         if (turn := TURNS.get(picture.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
@@ -77,8 +91,14 @@ def decode(data: bytes) -> Image.Image:
         raise DcapmError(f"the picture has more than {MOST_PIXELS:,} pixels") from None
     except Image.UnidentifiedImageError:
         raise DcapmError(f"not a picture in a known format ({', '.join(FORMATS)})") from None
+    except MemoryError:
+        raise
     except Exception as error:  # each decoder has its own errors
         raise DcapmError(f"the picture is damaged ({cause(error)})") from None
+    return picture
+
+
+def _as_rgb(picture: Image.Image) -> Image.Image:
     if picture.mode[0] in "IF":  # Pillow would clip these at 255
         values, white = np.asarray(picture), 1 if picture.mode == "F" else 65535
         if not (values.min() >= 0 and values.max() <= white):
@@ -87,4 +107,4 @@ def decode(data: bytes) -> Image.Image:
     if picture.has_transparency_data:
         paper = Image.new("RGBA", picture.size, "white")
         picture = Image.alpha_composite(paper, picture.convert("RGBA"))
-    return picture.convert("RGB")
+    return picture if picture.mode == "RGB" else picture.convert("RGB")

@@ -50,7 +50,7 @@ class PlantedPhoto:
     def draw(self, filling: int = 0, placing: int = 0) -> bytes:
         random = self._random("filler", filling)
         canvas = _noise(random) if self.filler == "noise" else _unrelated(random)
-        photo = decode(self.photo.read()).resize((self.side, self.side), Image.Resampling.BILINEAR)
+        photo = decode(self.photo.read(), (self.side, self.side))
         canvas.paste(photo, self._corner(placing))
         file = io.BytesIO()
         canvas.save(file, "PPM")  # exact, with no time spent on compression

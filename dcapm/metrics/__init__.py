@@ -96,10 +96,11 @@ class Metric:
         if not rows:
             return scores
         columns = self.module.score(case if len(rows) == len(case) else case[rows], **self.options)
+        lists = {name: (values.tolist(), whys) for name, (values, whys) in columns.items()}
         for place, row in enumerate(rows):
             scores[row] = Score(values={}, missing={})
-            for name, (values, whys) in columns.items():
-                scores[row]["values"][name] = None if whys[place] else values[place].tolist()
+            for name, (values, whys) in lists.items():
+                scores[row]["values"][name] = None if whys[place] else values[place]
                 if whys[place]:
                     scores[row]["missing"][name] = whys[place]
         return scores

@@ -44,8 +44,7 @@ class PictureEncoder:
         return 3, self.height, self.width
 
     def __call__(self, content: Any) -> Encoded:
-        resampling = Image.Resampling[self.interpolation.upper()]
-        pixels = np.array(decode(content).resize((self.width, self.height), resampling))
+        pixels = np.asarray(decode(content, (self.width, self.height), self.interpolation))
         # Looked up in NumPy: torch would start a pool of its own in each decoding thread.
         channels = [levels.take(pixels[..., c]) for c, levels in enumerate(self._levels)]
         return Encoded(torch.from_numpy(np.stack(channels)))

@@ -62,7 +62,7 @@ def batches(
             raise DcapmError(f"Training sample {item.id}: {error}. Repair or remove it.") from error
 
     pictures = isinstance(model.encoder, PictureEncoder)
-    samples = ahead(one, items, 2 * size) if pictures else map(one, items)
+    samples = ahead(one, items, 2 * size if pictures else 0)
     while chunk := list(itertools.islice(samples, size)):
         yield stack([sample for draws in chunk for sample in draws])
 
@@ -135,17 +135,18 @@ def _fit(
     network.train()
     with progress("training", steps) as bar:
         for epoch in range(recipe.epochs):
-            total, order = 0.0, torch.randperm(len(labels)).split(recipe.batch_size)
+            total = torch.zeros((), dtype=torch.float64, device=device)
+            order = torch.randperm(len(labels)).split(recipe.batch_size)
             for rows, batch in zip(order, examples(epoch, order), strict=True):
                 loss = _loss(_logits(network, batch, device), labels[rows].to(device), recipe)
                 loss.backward()
                 optimiser.step()
                 optimiser.zero_grad()
                 schedule.step()
-                total += loss.item() * len(rows)
+                total += loss.detach().double() * len(rows)  # no wait for the device
                 bar.update()
     network.eval()
-    return total / len(labels)
+    return float(total) / len(labels)
 
 
 def _loss(logits: Tensor, labels: Tensor, recipe: Recipe) -> Tensor:
