@@ -51,14 +51,13 @@ QUANTITIES = {
     "diffid_logit": Quantity("DiffID on logits", True),
     "diffid_accuracy": Quantity("DiffID on accuracy", True),
     "diffid_blur": Quantity("DiffID, blur fill", True),
-    "filler_shift_probability": Quantity("Change in probability", None),
     "seconds": Quantity("Seconds", False),
     "steps": Quantity("Steps", None),
 }
 
 HOW_TO_READ = (
     "Means with 95% bootstrap intervals, over the n samples that have a score. Bold: significantly "
-    "better than every other row."
+    "better than every other row that has one."
 )
 NOT_COMPARABLE = (
     "Paper values marked * are on an unknown scale: not comparable with ours in size, only in "
@@ -101,9 +100,12 @@ def tabulate(
                 cells[label].append(Cell("not run", beside))
                 continue
             found = estimate(values[label])
-            below = "; ".join(filter(None, (f"n={found.n}", beside)))
+            why = _undefined(sides[label].loc[values.index], column)
+            count = f"n={found.n}" + f", {len(why)} undefined" * bool(len(why))
+            below = "; ".join(filter(None, (count, beside)))
             cells[label].append(Cell(interval(found), below, bold=label == winner))
             facts = {"row": label, "score": column, **found._asdict(), **_lost(sides[label])}
+            facts |= {"undefined": len(why), "why_undefined": "; ".join(why.unique())}
             data.append(facts | {"best": label == winner, "paper": printed})
     for label in labels:
         cells[label].append(
@@ -131,6 +133,12 @@ def stacked(blocks: Mapping[str, Callable[[], Table]]) -> Table:
     )
     caption = max((table.caption for table in tables.values()), key=len)
     return Table(next(iter(tables.values())).header, rows, caption, data.reset_index("block"))
+
+
+def _undefined(rows: pd.DataFrame, column: str) -> pd.Series:
+    """The reason, for each sample that has a map but no such score."""
+    reasons = rows["missing"][rows["status"] == "ok"]
+    return reasons.str.extract(f"(?:^|; ){column}: ([^;]*)", expand=False).dropna()
 
 
 def _lost(rows: pd.DataFrame) -> dict[str, int]:

@@ -5,7 +5,19 @@ from typing import Any
 
 import pandas as pd
 
-from . import Finding, Results, Run, across_readings, attempt, beats, on, title_of
+from . import (
+    Finding,
+    Results,
+    Run,
+    across_readings,
+    all_of,
+    attempt,
+    beats,
+    below,
+    on,
+    scores,
+    title_of,
+)
 
 BASELINES = ("ig", "eg", "saliency", "input_x_gradient", "fullgrad", "dga", "agi", "rfa", "lpi")
 METHODS = (*BASELINES, "dcapm")
@@ -22,6 +34,10 @@ READINGS: dict[str, dict[str, Any]] = {
 }
 DIFFID_FORMS = {"DiffID on logits": "diffid_logit", "DiffID on accuracy": "diffid_accuracy"}
 WIDER_TOLERANCE = {"metric.non_sensitivity.eps": 0.01}
+HALF = (
+    "Competitive means at least half of their score, as in the paper's own Oxford-Pet column. "
+    "Holds if each 95% interval of the paired shortfall is below 0, and does not if one is above."
+)
 
 Sides = Mapping[str, pd.DataFrame]
 Test = Callable[[Sides, str], Finding]  # of paired rows, by one column
@@ -42,6 +58,12 @@ def by_option(base: Run, option: str, values: Iterable[Any]) -> dict[str, Run]:
 
 def dcapm_wins(sides: Sides, column: str) -> Finding:
     return beats(sides, "DCAPM", column)
+
+
+def at_least_half(sides: Sides, column: str) -> Finding:
+    table = scores(sides, column)
+    short = {other: table[other] / 2 - table["DCAPM"] for other in ("FullGrad", "DGA")}
+    return all_of({k: below(v, 0, "half of its score less DCAPM's") for k, v in short.items()})
 
 
 def read_every_way(

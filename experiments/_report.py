@@ -21,9 +21,9 @@ from ._results import Missing, Results, Stored
 PUBLISHED = Path(__file__).parent / "published"
 TITLE = "DCAPM: the paper's tables, figures and claims"
 TESTS = (
-    "Runs are compared on the same samples. Significant means p < 0.05 in two-sided Wilcoxon "
-    "signed-rank tests, adjusted after Benjamini and Hochberg within one column of a table or one "
-    "claim, with the mean pointing the same way. Empty and failed maps have no scores. A claim "
+    "Runs are compared on the same samples. Significant means p < 0.05 in two-sided paired "
+    "permutation tests of the mean, adjusted after Benjamini and Hochberg within one column of a "
+    "table or one comparison of a claim. Empty and failed maps have no scores. A claim "
     "depends on our reading if it holds under one choice that the paper leaves open and does not "
     "under another. It is inconclusive if the evidence meets neither side of its rule."
 )

@@ -1,11 +1,15 @@
 """Planted dummies: features known to be irrelevant, so that no method has to guess them."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
+
+from dcapm.report.statistics import estimate, interval
 
 from . import (
     BEATS,
     Finding,
+    Missing,
     Results,
     Run,
     Table,
@@ -15,6 +19,7 @@ from . import (
     compare,
     on,
     output,
+    scores,
     stacked,
 )
 from ._protocol import ADDED, CONTROLS, METHODS, by_method, dcapm_wins
@@ -44,15 +49,18 @@ def runs(scale: str) -> Iterable[Run]:
 
 @output("planted", "Planted dummies")
 def layout(results: Results) -> Table:
-    columns = (*METRICS, "filler_shift_probability")
-    parts = {k: partial(compare, results, v, columns) for k, v in blocks(results.scale).items()}
-    table = stacked(parts)
+    every = blocks(results.scale)
+    table = stacked({name: partial(compare, results, sides) for name, sides in every.items()})
     table.caption += (
         " Filler AUC is the chance that a dummy outranks a real feature; 0.5 is a guess. Filler "
         "shift is 1 less the rank correlation of the real features' credit when the dummies are "
-        "drawn again; a map that ignores the input scores 0. The last score is how far that moves "
-        "the model's own answer, and so how nearly the filler is a dummy."
+        "drawn again; a map that ignores the input scores 0. The filler is a dummy only as far as "
+        "redrawing it leaves the model's probability alone, which moves by:"
     )
+    for name, sides in every.items():
+        with suppress(Missing):
+            moved = scores(results.paired(sides, partly=True), "filler_shift_probability")
+            table.caption += f" {name}, {interval(estimate(moved.mean(axis=1)))}."
     return table
 
 

@@ -18,7 +18,18 @@ from . import (
     stacked,
     title_of,
 )
-from ._protocol import ADDED, CONTROLS, METHODS, METRICS, by_method, read_every_way
+from ._protocol import (
+    ADDED,
+    CONTROLS,
+    HALF,
+    METHODS,
+    METRICS,
+    Test,
+    at_least_half,
+    by_method,
+    dcapm_wins,
+    read_every_way,
+)
 
 
 def networks(scale: str) -> dict[str, Run]:
@@ -47,24 +58,30 @@ def layout(results: Results) -> Table:
     return table
 
 
-def _wins(results: Results, column: str, methods: Iterable[str] = METHODS) -> Finding:
+def _wins(
+    results: Results, column: str, methods: Iterable[str] = METHODS, test: Test = dcapm_wins
+) -> Finding:
     each = {name: by_method(base, methods) for name, base in networks(results.scale).items()}
-    return all_of({name: attempt(read_every_way, results, r, column) for name, r in each.items()})
+    return all_of(
+        {name: attempt(read_every_way, results, r, column, test) for name, r in each.items()}
+    )
 
 
-@claim("C.7", "Across data domains, so on ImageNet too, DCAPM has the best Non-Sensitivity.", BEATS)
+@claim(
+    "C.7", "DCAPM's lead spans data domains: on ImageNet it has the best Non-Sensitivity.", BEATS
+)
 def non_sensitivity(results: Results) -> Finding:
     return _wins(results, "non_sensitivity")
 
 
-@claim("C.7", "Across data domains, so on ImageNet too, it has the best Dummy Consistency.", BEATS)
+@claim("C.7", "On ImageNet too, DCAPM has the best Dummy Consistency.", BEATS)
 def consistency(results: Results) -> Finding:
     return _wins(results, "dummy_consistency")
 
 
-@claim("C.7", "Across data domains, so on ImageNet too, its maps are the most faithful.", BEATS)
-def faithful(results: Results) -> Finding:
-    return _wins(results, "diffid")
+@claim("C.7", "On ImageNet too, its DiffID is competitive with FullGrad and DGA.", HALF)
+def competitive(results: Results) -> Finding:
+    return _wins(results, "diffid", ("dcapm", "fullgrad", "dga"), at_least_half)
 
 
 @claim("", "DCAPM's DiffID beats that of both controls, which ignore the model.", BEATS)

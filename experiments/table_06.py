@@ -11,16 +11,23 @@ from . import (
     Table,
     all_of,
     attempt,
-    below,
     claim,
     compare,
     on,
     output,
-    scores,
     stacked,
     title_of,
 )
-from ._protocol import METHODS, METRICS, Sides, by_method, read_every_way
+from ._protocol import (
+    HALF,
+    METHODS,
+    METRICS,
+    Test,
+    at_least_half,
+    by_method,
+    dcapm_wins,
+    read_every_way,
+)
 
 PAPER = {
     "flowers": {
@@ -67,9 +74,9 @@ def layout(results: Results) -> Table:
     )
 
 
-def _on_both(results: Results, column: str, *test: object) -> Finding:
+def _on_both(results: Results, column: str, test: Test = dcapm_wins) -> Finding:
     each = {title_of(dataset): sides(dataset, results.scale) for dataset in PAPER}
-    return all_of({k: attempt(read_every_way, results, r, column, *test) for k, r in each.items()})
+    return all_of({k: attempt(read_every_way, results, r, column, test) for k, r in each.items()})
 
 
 @claim("C.7", "On Flowers and Oxford-Pet, DCAPM has the best Non-Sensitivity.", BEATS)
@@ -87,16 +94,6 @@ def faithful(results: Results) -> Finding:
     return read_every_way(results, sides("flowers", results.scale), "diffid")
 
 
-@claim(
-    "C.7",
-    "On Flowers and Oxford-Pet, DCAPM's DiffID is competitive with FullGrad's and DGA's.",
-    "Competitive means at least half of theirs, as in the paper's own Oxford-Pet column. Holds if "
-    "each 95% interval of the paired shortfall is below 0, and does not if one is above 0.",
-)
+@claim("C.7", "On Flowers and Oxford-Pet, its DiffID is competitive with FullGrad and DGA.", HALF)
 def competitive(results: Results) -> Finding:
-    def at_least_half(sides: Sides, column: str) -> Finding:
-        table = scores(sides, column)
-        short = {other: table[other] / 2 - table["DCAPM"] for other in ("FullGrad", "DGA")}
-        return all_of({k: below(v, 0, "half of its score less DCAPM's") for k, v in short.items()})
-
     return _on_both(results, "diffid", at_least_half)

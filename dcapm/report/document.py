@@ -137,7 +137,8 @@ small, .caption, details p { color: #555; font-size: .86em } small { display: bl
 .caption { overflow-wrap: anywhere }
 img { max-width: 100% } summary { cursor: pointer } details p { margin: .4em 0 }
 .origin { background: #fff6dd; padding: .6em 1em }
-.verdict { min-width: 13em } .verdict b { padding: 1px 6px; border-radius: 3px; background: #eee }
+.claims { width: 100% } .verdict { width: 32% }
+ .verdict b { padding: 1px 6px; border-radius: 3px; background: #eee }
 b[data-is="holds"] { background: #c9e6f8 } b[data-is="does not hold"] { background: #fbd5ba }
 b[data-is="depends on our reading"] { background: #f7f1a8 }
 </style>
@@ -152,7 +153,7 @@ b[data-is="depends on our reading"] { background: #f7f1a8 }
 </nav>
 {% for heading, claims in groups.items() %}
 <h2>{{ heading }}</h2>
-<div class="wide"><table>
+<div class="wide"><table class="claims">
 <thead><tr><th>Where</th><th>Claim (open it for the evidence)</th><th>Verdict</th></tr></thead>
 {% for claim in claims %}
 <tr><td>{{ claim.section }}</td>

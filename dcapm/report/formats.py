@@ -10,7 +10,7 @@ from dcapm.report.parts import Cell, Shaded, Table
 from dcapm.report.tokens import HIGHLIGHT, shades
 
 Entry = Cell | Shaded | str
-ROWS_PER_PAGE = 22
+ROWS_PER_PAGE = 18
 STRONG = 0.5  # Markdown has no shades: tokens above this share of the largest are bold
 # Intervals' brackets and the underscores inside names mean nothing to Markdown, and stay legible.
 MARKUP = re.compile(r"[\\`*<>|&#~$]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])")
@@ -110,10 +110,8 @@ def _latex_cell(entry: Entry) -> str:
 def as_data(table: Table) -> pd.DataFrame:
     if table.data is not None:
         return table.data
-    rows = [[_plain(entry) for entry in row] for row in table.rows]
-    return (
-        pd.DataFrame(rows).reindex(columns=range(len(table.header))).set_axis(table.header, axis=1)
-    )
+    rows = [[*map(_plain, row), *[""] * (len(table.header) - len(row))] for row in table.rows]
+    return pd.DataFrame(rows, columns=list(table.header))
 
 
 def _plain(entry: Entry) -> str:

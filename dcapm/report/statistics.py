@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 ALPHA = 0.05
+FLIPS = 4999
 Key = TypeVar("Key", bound=Hashable)
 
 
@@ -62,8 +63,8 @@ class Lead(NamedTuple):
 def leads(pairs: Mapping[Key, tuple[Any, Any]]) -> dict[Key, Lead]:
     """Paired comparisons over the samples where neither side is NaN, tested as one family.
 
-    The test is Wilcoxon's, two-sided, because some scores span orders of magnitude. The p-values
-    are adjusted after Benjamini and Hochberg. Where ranks and mean point opposite ways, p is 1.
+    Each is a two-sided permutation test of the mean difference, which unlike a t-test keeps its
+    power when scores span orders of magnitude. P-values are adjusted after Benjamini and Hochberg.
     """
     from scipy.stats import false_discovery_control
 
@@ -73,15 +74,22 @@ def leads(pairs: Mapping[Key, tuple[Any, Any]]) -> dict[Key, Lead]:
 
 
 def _lead(differences: np.ndarray) -> Lead:
-    from scipy.stats import wilcoxon
+    from scipy.stats import monte_carlo_test, permutation_test
 
     known = differences[~np.isnan(differences)]
-    mean = float(known.mean()) if len(known) else np.nan
-    changed = known[known != 0]
-    if not len(changed) or mean == 0:
+    mean, changed = float(known.mean()) if len(known) else np.nan, known[known != 0]
+    if len(changed) < 2:
         return Lead(mean, len(known), 1.0)
-    towards = "greater" if mean > 0 else "less"
-    return Lead(mean, len(known), min(2 * float(wilcoxon(changed, alternative=towards).pvalue), 1))
+    if 2 ** len(changed) <= FLIPS:  # few enough to try them all
+        found = permutation_test((changed,), np.mean, permutation_type="samples")
+    else:  # the same test, far faster than `permutation_test` draws it
+        random = np.random.default_rng(0)
+
+        def flipped(size: tuple[int, ...]) -> np.ndarray:
+            return changed * (2 * random.integers(2, size=size, dtype=np.int8) - 1)
+
+        found = monte_carlo_test(changed, flipped, np.mean, n_resamples=FLIPS, batch=500)
+    return Lead(mean, len(known), float(found.pvalue))
 
 
 def best(table: "pd.DataFrame", higher: bool | None) -> Hashable | None:

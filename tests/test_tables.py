@@ -1,0 +1,331 @@
+"""From stored rows to tables and verdicts. Most rows here are made up, with a known answer."""
+
+import json
+import os
+import shlex
+import shutil
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+import pytest
+from dcapm.experiments import (
+    Measure,
+    Missing,
+    Results,
+    _report,
+    command,
+    exactly,
+    scores,
+    table_06,
+    table_09,
+    table_12,
+    table_14,
+)
+from dcapm.experiments._artefacts import artefacts
+from dcapm.experiments._protocol import METHODS, METRICS, by_method, imagenet
+from dcapm.experiments._results import Stored
+from dcapm.experiments._runs import merged
+from dcapm.experiments._work import Work
+from scipy.stats import pearsonr, spearmanr
+
+import dcapm
+from dcapm import cli
+from dcapm.data import dataset_loader
+from dcapm.hashing import digest
+from dcapm.job import prepare
+from dcapm.methods import load_method
+from dcapm.metrics import load_metrics
+from dcapm.store import Store
+from tests.conftest import REAL_DATA
+
+N = 30
+SPREAD = np.random.default_rng(0).uniform(1, 2, N)
+
+
+@pytest.fixture(autouse=True)
+def contained(monkeypatch, tmp_path):
+    """No dataset is downloaded, and the published results are the test's own."""
+    monkeypatch.setattr("dcapm.data._sources.fetching", _unreachable)
+    for module in (command, _report):
+        monkeypatch.setattr(module, "PUBLISHED", tmp_path / "published")
+    monkeypatch.setattr(command, "DOCS", tmp_path / "docs")
+
+
+def _unreachable(expected, source):
+    raise dcapm.DcapmError(f"Found no {expected}.")
+
+
+def store(folder, run, values, data="photos", weights="weights", size=1000, stale=False):
+    """Rows for `run` in which every metric has these values. NaN is an empty map."""
+    config = run.config
+    kind, _ = dataset_loader(config.dataset, None)
+    given = {key: value for key, value in config.method.items() if key != "name"}
+    method = load_method(run["method"], kind, given, config.scale)
+    metrics = load_metrics(config.metric, kind, config.scale)
+    name = f"{run['method']}-{digest(run.signature, data, weights)[:10]}"
+    record = {
+        "run": name,
+        "config": asdict(config) | {"output_dir": str(folder)},
+        "notes": [],
+        "model": {"training": {}},
+        "environment": {"hardware": "an abacus"},
+    }
+    shared = {key: run[key] for key in ("dataset", "model", "method", "scale")}
+    shared |= {"run": name, "record": Store(folder).save_record(record), "part": "0"}
+    shared |= {"options": json.dumps(method.all_options), "revision": method.revision - stale}
+    shared |= {"dataset_fingerprint": data, "weights": weights, "dataset_size": size, "label": 0}
+    rows = []
+    for position, value in enumerate(map(float, values)):
+        empty = np.isnan(value)
+        found = {
+            metric.name: {
+                "values": {metric.name: None if empty else value},
+                "missing": {metric.name: "the map is empty"} if empty else {},
+                "options": metric.options,
+                "revision": metric.revision,
+            }
+            for metric in metrics
+        }
+        row = {"sample_id": str(position), "position": position, "attribution": str(position)}
+        rows.append(shared | row | {"status": "empty" if empty else "ok", "scores": found})
+    Store(folder).save_rows(name, rows)
+
+
+def verdicts(folder, name):
+    report = _report.build(Stored(folder), artefacts([name]), "quick")
+    assert not report.errors
+    claims = zip(artefacts([name])[0].claims, report.claims, strict=True)
+    return {claim.function.__name__: judged for claim, judged in claims}
+
+
+def every_run(scale):
+    work = Work(artefacts(), scale, {})
+    measures = [measure for each in work.measures.values() for measure in each]
+    return work.runs + [run for measure in measures for run in measure.runs]
+
+
+@pytest.mark.parametrize("stride", [25, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("scale", ["smoke", "quick", "paper"])
+def test_a_printed_command_is_the_run_that_the_artefact_means(scale, stride):
+    for run in every_run(scale)[::stride]:
+        composed = cli.compose(shlex.split(run.command())[1:])
+        assert vars(composed) | {"metric": composed.metric or {}} == vars(run.config)
+
+
+def test_the_paper_scale_has_no_stand_in():
+    assert not [run.label for run in every_run("paper") if run.stands_for]
+
+
+def test_shared_runs_are_merged(run):
+    base = imagenet("quick", "diffid")
+    (one,) = merged([base, base.using("dcapm", tau=0.1, mask_size=8).scored("entropy")])
+    assert one.metrics == ("diffid", "entropy")
+    lines = run("tables", "table_13", "table_15", "samples=50", "--dry-run").splitlines()
+    assert len(lines) == 3 + 4 - 1 and all("samples=50" in line for line in lines)
+
+
+def test_a_comparison_keeps_to_one_dataset_one_network_and_shared_samples(tmp_path):
+    a, b = by_method(imagenet("quick", "diffid"), ["ig", "dcapm"]).values()
+    store(tmp_path, a, [1] * 6)
+    store(tmp_path, b, [2] * 4)
+    store(tmp_path, a, [9] * 20, data="other photos")
+    store(tmp_path, b, [9] * 20, weights="other weights")
+    for each in (a, b):
+        store(tmp_path, each, [8] * 2, data="few photos")
+        store(tmp_path, each, [9] * 20, data="old", stale=True)
+        store(tmp_path, each.set(scale="smoke"), [9] * 20)
+        store(tmp_path, each.set(seed=1), [9] * 20)
+        store(tmp_path, each.set({"model.checkpoint": "mine"}), [9] * 20, weights="mine")
+        store(tmp_path, each.set({"metric.diffid.fill": "blur"}), [9] * 20)
+    results = Results(Stored(tmp_path), "quick")
+    assert scores(results.paired({"a": a, "b": b}), "diffid").values.tolist() == [[1, 2]] * 4
+    with pytest.raises(Missing, match="saliency"):
+        results.paired({"a": a, "c": a.using("saliency")})
+
+
+def test_samples_that_one_run_has_yet_to_score_are_left_out_of_that_column(tmp_path):
+    runs = by_method(imagenet("quick", "diffid", "entropy"), ["ig", "dcapm"])
+    store(tmp_path, runs["IG"], [1] * 5)
+    store(tmp_path, runs["DCAPM"].scored("diffid"), [2] * 5)
+    store(tmp_path, runs["DCAPM"], [2] * 3)
+    sides = Results(Stored(tmp_path), "quick").paired(runs)
+    assert [len(scores(sides, name)) for name in ("diffid", "entropy")] == [5, 3]
+
+
+def test_a_table_shows_its_numbers_and_where_they_come_from(run, tmp_path):
+    without, with_it = table_12.runs("quick")
+    store(tmp_path / "out", without, SPREAD)
+    store(tmp_path / "out", with_it, [np.nan, *SPREAD[1:] + 1])
+    run("report", "table_12")
+    data = pd.read_csv(tmp_path / "out/report/table_12.csv").set_index(["row", "score"])
+    ours = data.loc["With nullification", "diffid"]
+    assert ours["low"] < ours["mean"] == pytest.approx(SPREAD[1:].mean() + 1)
+    assert (ours["n"], ours["empty"], ours["failed"], ours["paper"]) == (N - 1, 1, 0, 0.0362)
+    assert set(data.index[data["best"]]) == {
+        ("With nullification", "diffid"),
+        *(("Selection only", name) for name in METRICS[1:]),
+    }
+    text = (tmp_path / "out/report/table_12.md").read_text("utf-8")
+    said = ("ResNet18 in place of VGG16", "1,000 samples to draw from", "n=30", "an abacus")
+    assert all(words in text for words in (*said, "not comparable")) and "Published" not in text
+
+
+def test_verdicts_follow_their_rule(tmp_path):
+    runs = by_method(imagenet("quick", "entropy"), METHODS)
+    ours = runs.pop("DCAPM")
+
+    def verdict():
+        return verdicts(tmp_path, "figure_10")["sparsest"].verdict
+
+    store(tmp_path, ours, SPREAD)
+    assert verdict() == "not run"
+    for baseline in runs.values():
+        store(tmp_path, baseline, SPREAD * 2)
+    assert verdict() == "holds"
+    caveats = verdicts(tmp_path, "figure_10")["sparsest"].caveats
+    assert "ResNet18 stands in for VGG16" in caveats and "DGA is reimplemented" in caveats
+    store(tmp_path, runs["AGI"], SPREAD[::-1])
+    assert verdict() == "inconclusive"
+    store(tmp_path, runs["AGI"], SPREAD / 2)
+    assert verdict() == "does not hold"
+    store(tmp_path, ours.using("dcapm", weighting="equation"), SPREAD / 4)
+    assert verdict() == "depends on our reading"
+
+
+@pytest.mark.parametrize(
+    ("factors", "expected"),
+    [([1.1], "holds"), ([0.7], "does not hold"), ([0.9, 1.5], "inconclusive")],
+)
+def test_a_claim_of_no_difference_needs_a_narrow_interval(tmp_path, factors, expected):
+    for label, each in table_14.sides("quick").items():
+        store(tmp_path, each, SPREAD * (np.resize(factors, N) if label == "0.2" else 1))
+    assert verdicts(tmp_path, "table_14")["robust"].verdict == expected
+
+
+def test_a_claim_about_two_datasets_needs_both(tmp_path):
+    for dataset, ours, expected in (("flowers", 0.6, "inconclusive"), ("oxford_pet", 0.7, "holds")):
+        for label, each in table_06.sides(dataset, "quick").items():
+            store(tmp_path, each, SPREAD * (ours if label == "DCAPM" else 1), data=dataset)
+        found = verdicts(tmp_path, "table_06")
+        assert found["consistency"].verdict == found["competitive"].verdict == expected
+        assert found["faithful"].verdict == "does not hold"
+
+
+def test_correlations_agree_with_scipy_and_do_not_count_a_photo_twice():
+    random = np.random.default_rng(0)
+    x = random.normal(size=N)
+    y = np.exp(x + random.normal(size=N))
+    for ranked, reference in ((False, pearsonr), (True, spearmanr)):
+        once = table_09.correlation(pd.DataFrame(x), pd.DataFrame(y), ranked)
+        copies = (pd.DataFrame(np.tile(values, (10, 1)).T) for values in (x, y))
+        assert once.mean == pytest.approx(reference(x, y).statistic)
+        assert table_09.correlation(*copies, ranked)[:3] == pytest.approx(once[:3])
+
+
+def test_a_measure_is_taken_once_for_its_content(tmp_path):
+    calls = []
+
+    def count(job):
+        calls.append(n := len(job.items))
+        return {"n": n, "array": np.arange(n), "frame": pd.DataFrame({"x": [0.5, np.nan]})}
+
+    toy = exactly("circles", "mlp", "smoke").set({"dataset.training.epochs": 1})
+    loaded, measure = {}, Measure(count, [toy])
+    for samples in (3, 5, 3):
+        measure.take([prepare(toy.set(samples=samples).config, loaded)], tmp_path)
+    results = Results(Stored(tmp_path), "smoke")
+    found = results.measured(measure)
+    assert calls == [3, 5] and found["array"].tolist() == [0, 1, 2, 3, 4]
+    assert found["frame"].equals(pd.DataFrame({"x": [0.5, np.nan]}))
+    for other in (Measure(count, [toy], revision=2), Measure(count, [toy.using("ig")])):
+        with pytest.raises(Missing):
+            results.measured(other)
+
+
+def test_published_results_are_labelled_and_never_pass_for_a_users_own(run, tmp_path):
+    out, runs = tmp_path / "out", list(table_12.runs("quick"))
+    assert "holds no results" in run("report", "table_12", code=1)
+    for each in (*runs, runs[0].set(seed=1)):
+        store(out, each, SPREAD)
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "docs/tables.md").touch()
+    run("report", "--publish")
+    own = pd.read_csv(out / "report/table_12.csv")
+    assert len(dcapm.load_results(tmp_path / "published")) == 2 * N  # not the run with seed=1
+    assert not any(str(out) in p.read_text() for p in (tmp_path / "published").glob("runs/*"))
+    assert "## Table 12" in (tmp_path / "docs/results.md").read_text("utf-8")
+
+    shutil.rmtree(out)
+    assert "2 runs" in run("tables", "table_12", "--plan")
+    assert "Published results" in run("report", "table_12")
+    pd.testing.assert_frame_equal(pd.read_csv(out / "report/table_12.csv"), own)
+    for name in ("table_12.md", "table_12.tex", "claims.md", "index.html"):
+        assert "Published results" in (out / "report" / name).read_text("utf-8")
+
+    store(out, runs[0], [7.0] * 8)
+    assert "Your own runs" in run("report", "table_12")
+    assert set(pd.read_csv(out / "report/table_12.csv")["mean"]) == {7.0}
+    assert "1 runs" in run("tables", "table_12", "--plan")
+
+
+def test_a_sweep_becomes_a_table_and_a_plot(run, small, results, tmp_path):
+    sweep = [*small, "method=ig", "method.steps=2,4,16", "metric=[entropy,completeness]"]
+    run("-m", *sweep)
+    run(*small, "method=saliency", "metric=entropy", "samples=3")
+    text = run("table", *sweep)
+    assert "IG steps=16" in text and "Saliency" not in text
+    means = results().groupby("method.steps")["completeness"].mean()
+    drawn = pd.read_csv(tmp_path / "out/tables/sweep_method_steps.csv")
+    drawn = drawn[drawn["score"] == "completeness"]
+    assert list(drawn["method.steps"]) == [2, 4, 16]
+    assert list(drawn["mean"]) == pytest.approx(list(means))
+
+    run("table", "--name", "all")
+    data = pd.read_csv(tmp_path / "out/tables/all.csv")
+    assert set(data["n"]) == {3} and data["row"].nunique() == 4
+    assert "Stored: " in run("table", "method.steps=3", code=1)
+    assert "Did you mean 'method.steps'" in run("table", "method.step=2", code=1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["tables", "tabel_06"], "Did you mean 'table_06'"),
+        (["tables", "scale=fast"], "smoke, quick, paper"),
+        (["tables", "samples=0"], "samples must be at least 1"),
+        (["tables", "sample=5"], "Did you mean 'samples'"),
+        (["table", "table_06"], "dcapm tables table_06"),
+        (["table", "--name", "../x"], "--name takes"),
+        (["table"], "holds no current rows"),
+    ],
+)
+def test_bad_arguments_are_explained(run, arguments, message):
+    assert message in run(*arguments, code=1)
+
+
+def test_smoke_makes_every_artefact_that_has_its_data(run, tmp_path):
+    """All of them with $DCAPM_DATA. Without it, those on generated data, and the rest say why."""
+    data = [f"data_dir={REAL_DATA}"] if REAL_DATA and os.path.isdir(REAL_DATA) else []
+    text = run("tables", "scale=smoke", *data)
+    report = tmp_path / "out/report"
+    page = (report / "index.html").read_text("utf-8")
+    names = [output.name for artefact in artefacts() for output in artefact.outputs]
+    absent = [name for name in names if "Not made." in (report / f"{name}.md").read_text("utf-8")]
+    assert all(f'id="{name}"' in page for name in names) and 'src="http' not in page
+    assert "planted" not in absent and (not absent or "Skipping" in text)
+    for name in set(names) - set(absent):
+        suffixes = {path.suffix for path in report.glob(f"{name}.*")}
+        assert suffixes >= {".tex", ".csv"} or suffixes >= {".png", ".pdf"}
+    assert "Nothing seems to be missing" in run("tables", "scale=smoke", "--plan") or absent
+
+
+def test_missing_data_is_named_and_stops_nothing_else(run, tmp_path):
+    text = run("tables", "table_06", "table_10", "scale=smoke")
+    assert "Not made, each with its reason in the report: table_06." in text
+    assert "Found no" in (tmp_path / "out/report/table_06.md").read_text("utf-8")
+    assert set(pd.read_csv(tmp_path / "out/report/table_10.csv")["dataset"]) == {
+        "circles",
+        "twomoons",
+    }
+    assert "**not run**" in (tmp_path / "out/report/claims.md").read_text("utf-8")
