@@ -116,7 +116,10 @@ def _launch(arguments: list[str]) -> None:
 def _job(composed: DictConfig) -> None:
     """One run. A failure is left in its log folder, so that the rest of a sweep goes on."""
     context = HydraConfig.get()
-    log = Path(context.runtime.output_dir)
+    log, arguments = Path(context.runtime.output_dir), " ".join(context.overrides.task)
+    sweep = context.mode == hydra.types.RunMode.MULTIRUN
+    if sweep:
+        print(f"Job {int(context.job.num) + 1}: {arguments}", flush=True)
     try:
         failure = _run(OmegaConf.to_container(composed, resolve=True))
     except (DcapmError, OSError, OmegaConfBaseException) as error:
@@ -127,10 +130,10 @@ def _job(composed: DictConfig) -> None:
         failure = cause(error)
         traceback.print_exc()
         (log / "traceback.txt").write_text(traceback.format_exc(), "utf-8")
-    if failure and context.mode == hydra.types.RunMode.RUN:
+    if failure and not sweep:
         sys.exit(1)
     if failure:
-        (log / FAILURE).write_text(f"{' '.join(context.overrides.task)}: {failure}", "utf-8")
+        (log / FAILURE).write_text(f"{arguments}: {failure}", "utf-8")
 
 
 def _run(values: Any) -> str:

@@ -71,7 +71,7 @@ def select(value: Any, contexts: Iterable[str]) -> Any:
 
 def flattened(values: Mapping[str, Any]) -> dict[str, Any]:
     """Nested settings by their dotted keys. One that `select` would settle stays whole."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         if value and isinstance(value, Mapping) and "default" not in value:
             flat |= {f"{key}.{inner}": item for inner, item in flattened(value).items()}

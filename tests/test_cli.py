@@ -38,6 +38,11 @@ def test_a_mistake_gets_its_remedy(run, arguments, message):
     assert message in run(*arguments.split(), code=1)
 
 
+def test_a_sweep_says_which_job_each_summary_belongs_to(run, small):
+    second = run("-m", "seed=1,2", *small, *CHEAP).split("Job 2: ")[1]
+    assert second.startswith("seed=2 ") and second.count("stored already") == 1
+
+
 def test_a_config_composes_in_this_process():
     config = compose(["dataset=flowers", "scale=paper", "output_dir=é (1), b"])
     assert (config.model["name"], config.samples, config.output_dir) == ("vgg16", 500, "é (1), b")

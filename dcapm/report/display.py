@@ -68,7 +68,7 @@ class Display:
         paragraph = Markup('<p style="line-height: 1.8"><small>{}</small><br>{}</p>')
         texts = map(self._text, range(len(self.rows)))
         body = Markup("\n").join(
-            paragraph.format(name, highlighted(*text)) for name, *text in texts
+            paragraph.format(text.name, highlighted(text.tokens, text.weights)) for text in texts
         )
         return Markup("<div><b>{}</b>{}<small>{}</small></div>").format(
             self.title, body, TOKEN_CAPTION
