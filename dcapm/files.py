@@ -1,10 +1,16 @@
 """Where dcapm keeps things, and how files come to appear whole or not at all."""
 
+import math
 import os
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from dcapm.errors import DcapmError
+
+PATIENCE = 1.0  # seconds that finished work may wait, to be written together with more
 
 
 def cache_dir() -> Path:
@@ -28,8 +34,51 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write(path: Path, data: bytes, durable: bool = False) -> None:
     """`durable` waits for the disk, so that a power cut cannot damage what `path` held."""
-    with replacing(path) as partial, partial.open("wb") as file:
+    with writing(path), replacing(path) as partial, partial.open("wb") as file:
         file.write(data)
         if durable:
             file.flush()
             os.fsync(file.fileno())
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the place, which the error of a full disk does not."""
+    try:
+        yield
+    except OSError as error:
+        raise DcapmError(
+            f"Could not write {path}: {error.strerror or error}. What was stored is intact. Make "
+            "room or allow writing there, or choose another output_dir or $DCAPM_CACHE, and repeat "
+            "the command."
+        ) from error
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """One process at a time. The lock ends with its process, so a kill leaves none behind."""
+    from filelock import FileLock
+
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        held = FileLock(path).acquire()
+    with held:
+        yield
+
+
+class Pace:
+    """When to rewrite a file next. Entered around each write, it keeps them to 5% of the time."""
+
+    def __init__(self) -> None:
+        self._next = time.monotonic() + PATIENCE
+
+    @property
+    def due(self) -> bool:
+        return time.monotonic() >= self._next
+
+    def __enter__(self) -> None:
+        self._start, self._next = time.monotonic(), math.inf
+
+    def __exit__(self, *_: object) -> None:
+        now = time.monotonic()
+        self._next = now + max(PATIENCE, 19 * (now - self._start))

@@ -16,7 +16,7 @@ from dcapm.classifier import Classifier, require_bfloat16
 from dcapm.config import Config
 from dcapm.data import Content, Dataset, Item, dataset_loader, has_filler, in_seeded_order
 from dcapm.embeddings import OnEmbeddings
-from dcapm.errors import DcapmError, cause
+from dcapm.errors import DcapmError, cause, needing_memory
 from dcapm.features import Kind
 from dcapm.hashing import digest
 from dcapm.methods import Method, load_method
@@ -78,13 +78,14 @@ class Job:
                 return None  # the next one serves as well
 
         found = self.reading(decoded, in_seeded_order(self._training(), self.config.seed))
-        inputs = list(islice((x for x in found if x is not None), self.config.pool_size))
-        if len(inputs) < 2:
-            raise DcapmError(
-                f"{self.method.name} draws its references from other samples, and the dataset has "
-                "none. Add some, or use method=ig."
-            )
-        return torch.stack(inputs).to(self.device)
+        with needing_memory("reading the references", "Lower pool_size."):
+            inputs = list(islice((x for x in found if x is not None), self.config.pool_size))
+            if len(inputs) > 1:
+                return torch.stack(inputs).to(self.device)
+        raise DcapmError(
+            f"{self.method.name} draws its references from other samples, and the dataset has "
+            "none. Add some, or use method=ig."
+        )
 
     def _training(self) -> Sequence[Item]:
         return self.dataset.training() if self.dataset.training else self.dataset.items

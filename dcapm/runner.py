@@ -41,7 +41,7 @@ def run(job: Job) -> Outcome:
     store = Store(job.config.output_dir)
     record = store.save_record(_record(job))
     stored = store.rows(job.run)
-    if job.dataset.place and (stale := list(_stale(job, stored))):
+    if stale := list(_stale(job, stored)):
         store.drop_rows(job.run, stale)
     pending = _pending(job, store, stored)
     reused = len(job.items) - len(pending)
@@ -107,7 +107,7 @@ def _complete(job: Job, position: int, row: Row, key: str) -> bool:
 
 
 def _stale(job: Job, stored: dict[str, Row]) -> Iterator[Row]:
-    """Rows that a user's edits have outdated, among those that this job will not write again."""
+    """Rows that changed data has outdated, among those that this job will not write again."""
     items = {item.id: item for item in job.dataset.items}
     for name in stored.keys() - {item.id for item in job.items.values()}:
         row = stored[name]

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import zlib
 from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import import_module
@@ -13,14 +14,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import torch
-from filelock import FileLock
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 from torch import Tensor
 
 from dcapm.batch import Maps, maps
 from dcapm.errors import DcapmError, cause
-from dcapm.files import write
+from dcapm.files import locked, write
 from dcapm.hashing import digest
 from dcapm.methods import raised
 from dcapm.metrics import score_columns
@@ -71,10 +71,6 @@ class Store:
     def _path(self, kind: str, key: str, suffix: str) -> Path:
         return self.folder / f"{kind}/{key[:2]}/{key}.{suffix}"
 
-    def _lock(self) -> FileLock:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        return FileLock(self.folder / ".lock")
-
     def save_record(self, record: Mapping[str, Any]) -> str:
         name = digest(record)[:16]
         text = json.dumps({"format": FORMAT, **record}, indent=1)
@@ -99,7 +95,7 @@ class Store:
         arrays = {n: v.numpy(force=True) for n, v in vars(found).items() if isinstance(v, Tensor)}
         arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
         facts = {"stop_reason": found.stop_reason[0], "note": found.note[0]}
-        facts |= {"format": str(FORMAT), "seconds": repr(seconds)}
+        facts |= {"format": str(FORMAT), "seconds": repr(seconds), "crc32": _checksum(arrays)}
         write(self._path("attributions", key, "safetensors"), save(arrays, facts))
 
     def attribution(self, key: str) -> tuple[Maps, float]:
@@ -108,10 +104,15 @@ class Store:
         try:
             with safe_open(path, "numpy") as file:
                 facts = file.metadata()
-                tensors = {name: torch.from_numpy(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
-        except (SafetensorError, FileNotFoundError) as error:
-            raise DcapmError(f"{path} is missing or damaged ({cause(error)}).") from None
+                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            if "crc32" in facts and facts["crc32"] != _checksum(arrays):
+                raise ValueError("its checksum does not match")
+        except (SafetensorError, FileNotFoundError, ValueError) as error:
+            raise DcapmError(
+                f"{path} is missing or damaged ({cause(error)}). Delete it and repeat its run."
+            ) from None
         _check_format(int(facts["format"]), path)
+        tensors: dict[str, Any] = {name: torch.from_numpy(a) for name, a in arrays.items()}
         found = maps(**tensors, stop_reason=[facts["stop_reason"]], note=[facts["note"]])
         return found, float(facts["seconds"])
 
@@ -120,17 +121,18 @@ class Store:
         path = self._path("scores", key, "json")
         try:
             stored = json.loads(path.read_bytes())
+            version, scores = int(stored["format"]), dict(stored["scores"])
         except FileNotFoundError:
             return {}
-        except ValueError:
+        except (ValueError, KeyError, TypeError):
             self._report(path, "its scores are")
             return {}
-        _check_format(stored["format"], path)
-        return dict(stored["scores"])
+        _check_format(version, path)
+        return scores
 
     def add_scores(self, scores: Mapping[str, dict[str, Any]]) -> None:
         """By an attribution's key, its new scores under their own keys."""
-        with self._lock():
+        with locked(self.folder / ".lock"):
             for key, new in scores.items():
                 stored = {"format": FORMAT, "scores": self.scores(key) | new}
                 write(self._path("scores", key, "json"), json.dumps(stored).encode())
@@ -153,7 +155,7 @@ class Store:
         parts: dict[str, list[Row]] = {}
         for row in rows:
             parts.setdefault(row["part"], []).append(row)
-        with self._lock():
+        with locked(self.folder / ".lock"):
             for part, changes in parts.items():
                 path = self.folder / "rows" / f"{run}-{part}.parquet"
                 old = _read(path) if path.exists() else SCHEMA.empty_table()
@@ -164,8 +166,14 @@ class Store:
                 new = pa.Table.from_pylist([row for row in by_id.values() if row], SCHEMA)
                 table = pa.concat_tables([old.filter(pc.invert(changed)), new])
                 sink = pa.BufferOutputStream()
-                pq.write_table(table.sort_by("position"), sink, compression="zstd")
+                pq.write_table(
+                    table.sort_by("position"), sink, compression="zstd", write_page_checksum=True
+                )
                 write(path, sink.getvalue().to_pybytes(), durable=True)
+
+
+def _checksum(arrays: Mapping[str, Any]) -> str:
+    return " ".join(f"{zlib.crc32(arrays[name]):x}" for name in sorted(arrays))
 
 
 def _merged(old: Row | None, new: Row) -> Row:
@@ -177,7 +185,7 @@ def _merged(old: Row | None, new: Row) -> Row:
 
 def _read(path: Path) -> pa.Table:
     try:
-        with pq.ParquetFile(path) as file:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
             table = file.read(use_threads=False)
     except (pa.ArrowException, OSError) as error:
         raise DcapmError(

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tarfile
 import threading
+import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlparse
 
@@ -20,6 +21,10 @@ from dcapm.data import _sources, coco, flowers, imagenet, imdb, oxford_pet, toy,
 from tests.conftest import ROOT, save_photo
 
 COMMIT = "1" * 40
+
+
+class CutOff(bytes):
+    """A file whose connection breaks half-way."""
 
 
 @pytest.fixture
@@ -38,7 +43,8 @@ def server():
             return data or b""
 
         def do_GET(self):
-            self.wfile.write(self.do_HEAD())
+            data = self.do_HEAD()
+            self.wfile.write(data[: len(data) // 2] if isinstance(data, CutOff) else data)
 
         def log_message(self, *_):
             pass
@@ -95,10 +101,55 @@ def test_a_failed_download_says_what_is_expected_where(tmp_path, server, monkeyp
     assert not [path for path in (tmp_path / "cache" / "data").iterdir() if path.is_dir()]
 
 
-def test_an_archive_cannot_unpack_outside_its_folder(tmp_path, server):
+def test_a_download_that_breaks_off_is_named_and_can_be_repeated(tmp_path, server):
+    make_flowers(tmp_path / "flower_photos", plural=True)
+    (url, files), (data, checksum) = server, packed(tmp_path / "flower_photos")
+    files["/f.tgz"] = CutOff(data)
+    with pytest.raises(DcapmError, match="Connection broken"):
+        _sources.archive(f"{url}/f.tgz", checksum, "photos")
+    assert [path.suffix for path in (tmp_path / "cache" / "data").iterdir()] == [".lock"]
+    files["/f.tgz"] = data
+    assert len(list(_sources.archive(f"{url}/f.tgz", checksum, "photos").rglob("*.jpg"))) == 20
+
+
+@pytest.mark.slow
+def test_a_model_that_breaks_off_is_named_and_can_be_fetched_again(tmp_path, server, timm_folder):
+    (url, files), weights = server, "/some/net/resolve/main/model.safetensors"
+    files |= {f"/some/net/resolve/main/{p.name}": p.read_bytes() for p in timm_folder.iterdir()}
+    env = os.environ | {"HF_ENDPOINT": url, "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path)}
+    command = [sys.executable, "run.py", "model.checkpoint=some/net", "scale=smoke"]
+    texts = []
+    for data in (CutOff(files[weights]), files[weights]):
+        files[weights] = data
+        done = subprocess.run(
+            [*command, f"output_dir={tmp_path}"], cwd=ROOT, env=env, capture_output=True, text=True
+        )
+        texts.append(done.stdout + done.stderr)
+    assert "Could not load 'some/net'" in texts[0] and "Traceback" not in texts[0]
+    assert "peer closed connection" in texts[0].partition("Could not load")[2]
+    assert "2 of 4 samples" in texts[1]
+
+
+def test_a_zip_cannot_unpack_outside_its_folder(tmp_path, server):
+    url, files = server
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+        for name in ("../../escaped", f"{tmp_path}/escaped", "kept"):
+            archive.writestr(name, "")
+    files["/a.zip"] = data.getvalue()
+    folder = _sources.archive(f"{url}/a.zip", hashlib.sha256(data.getvalue()).hexdigest(), "a")
+    assert (folder / "kept").exists()
+    assert all(folder in path.parents for path in tmp_path.rglob("escaped"))
+
+
+@pytest.mark.parametrize("through_a_link", [False, True])
+def test_a_tar_cannot_unpack_outside_its_folder(tmp_path, server, through_a_link):
     url, files = server
     with tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz") as tar:
-        tar.addfile(tarfile.TarInfo("../../escaped"))
+        if through_a_link:
+            link = tarfile.TarInfo("up")
+            link.type, link.linkname = tarfile.SYMTYPE, "../.."
+            tar.addfile(link)
+        tar.addfile(tarfile.TarInfo("up/escaped" if through_a_link else "../../escaped"))
     files["/a.tgz"] = data.getvalue()
     with pytest.raises(DcapmError, match="OutsideDestination"):
         _sources.archive(f"{url}/a.tgz", hashlib.sha256(data.getvalue()).hexdigest(), "a")

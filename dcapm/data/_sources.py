@@ -1,17 +1,14 @@
 """Getting a public dataset that is not in `data_dir`. Downloads go to the cache, never there."""
 
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from dcapm.data import Item
 from dcapm.errors import DcapmError, cause
-from dcapm.files import cache_dir
+from dcapm.files import cache_dir, locked
 
 
 @contextmanager
@@ -34,15 +31,18 @@ def archive(url: str, checksum: str, expected: str) -> Path:
     folder = cache_dir() / "data" / f"{name.split('.')[0]}-{checksum[-8:]}"
     if folder.is_dir():
         return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with fetching(expected, url), FileLock(folder.with_suffix(".lock")):
-        if not folder.is_dir():
-            with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as work:
+    work = folder.with_suffix(".unfinished")
+    with locked(folder.with_suffix(".lock")), fetching(expected, url):
+        shutil.rmtree(work, ignore_errors=True)  # a killed download may have left gigabytes
+        try:
+            if not folder.is_dir():
                 file = pooch.retrieve(url, checksum, name, work, progressbar=True)
                 # Tar's "data" filter, like zip's reader, keeps members inside the folder.
                 safe: dict[str, Any] = {} if name.endswith(".zip") else {"filter": "data"}
-                shutil.unpack_archive(file, Path(work, "unpacked"), **safe)
-                Path(work, "unpacked").rename(folder)
+                shutil.unpack_archive(file, work / "unpacked", **safe)
+                (work / "unpacked").rename(folder)
+        finally:
+            shutil.rmtree(work, ignore_errors=True)
     return folder
 
 

@@ -1,10 +1,11 @@
 """The user's pictures: one file, a flat folder, or one folder per class."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 from dcapm.data import Dataset, Item
-from dcapm.data.pictures import find_pictures
+from dcapm.data.pictures import find_pictures, read_picture
 from dcapm.errors import DcapmError
 
 KIND = "picture"
@@ -24,7 +25,7 @@ def load(root: Path, *, path: str) -> Dataset:
     folders = [name.partition("/")[0] if "/" in name else "" for name in names]
     labels = {name: label for label, name in enumerate(sorted(set(folders) - {""}))}
     items = [
-        Item(name, file.read_bytes, labels.get(folder))
+        Item(name, partial(read_picture, file), labels.get(folder))
         for name, file, folder in zip(names, paths, folders, strict=True)
     ]
     return Dataset(items, list(labels), numbered=False, place=str(given.resolve()))

@@ -3,6 +3,7 @@
 import io
 import os
 import threading
+import warnings
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from PIL import ExifTags, Image
 
 from dcapm.errors import DcapmError, cause
 
-MOST_PIXELS = 150_000_000
+MOST_PIXELS, LONGEST_SIDE, MOST_BYTES = 150_000_000, 100_000, 2**30
 LARGE = 25_000_000  # pixels: threads decode such pictures in turn, which bounds their memory
 _turn = threading.Lock()
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
@@ -31,6 +32,9 @@ TURNS = {  # by EXIF orientation
     8: Image.Transpose.ROTATE_90,
 }
 CLUTTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "__pycache__"}
+
+# Pillow warns of an attack from 89 megapixels on. MOST_PIXELS is the limit here.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL")
 
 
 def find_pictures(folder: Path) -> list[Path]:
@@ -67,6 +71,12 @@ def _opens(path: Path) -> bool:
     return False
 
 
+def read_picture(path: Path) -> bytes:
+    if path.stat().st_size > MOST_BYTES:
+        raise DcapmError("the file is larger than 1 GiB: scale the picture down")
+    return path.read_bytes()
+
+
 def decode(
     data: bytes, size: tuple[int, int] | None = None, resampling: str = "bilinear"
 ) -> Image.Image:
@@ -79,7 +89,7 @@ def decode(
 def _loaded(data: bytes, held: ExitStack) -> Image.Image:
     try:
         picture: Image.Image = Image.open(io.BytesIO(data), formats=FORMATS)
-        if picture.width * picture.height > MOST_PIXELS:
+        if picture.width * picture.height > MOST_PIXELS or max(picture.size) > LONGEST_SIDE:
             raise Image.DecompressionBombError
         if picture.width * picture.height > LARGE:
             held.enter_context(_turn)
@@ -88,7 +98,10 @@ def _loaded(data: bytes, held: ExitStack) -> Image.Image:
         if (turn := TURNS.get(picture.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
             picture = picture.transpose(turn)
     except Image.DecompressionBombError:
-        raise DcapmError(f"the picture has more than {MOST_PIXELS:,} pixels") from None
+        raise DcapmError(
+            f"the picture has more than {MOST_PIXELS:,} pixels, or {LONGEST_SIDE:,} along a side: "
+            "scale it down"
+        ) from None
     except Image.UnidentifiedImageError:
         raise DcapmError(f"not a picture in a known format ({', '.join(FORMATS)})") from None
     except MemoryError:

@@ -1,11 +1,14 @@
 """Models: one module here per `source` in `conf/model/`."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from importlib import import_module
+from pickle import UnpicklingError
 from typing import Any
+from unittest import mock
 
 from torch import nn
 
@@ -54,10 +57,17 @@ def model_builder(conf: Mapping[str, Any], kind: Kind) -> Builder:
 @contextmanager
 def loading(checkpoint: str, remedy: str = "") -> Iterator[None]:
     try:
-        yield
+        # Some releases of timm would unpickle anything in a folder's or a repository's .bin file.
+        with mock.patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"):
+            yield
     except DcapmError:
         raise
     except Exception as error:  # the hub client and each library have their own families of errors
+        if any(isinstance(each, UnpicklingError) for each in (error, error.__cause__)):
+            raise DcapmError(
+                f"The weights of {checkpoint!r} are damaged or hold pickled objects, which are "
+                "never run. Use a checkpoint with a model.safetensors."
+            ) from error
         raise DcapmError(
             f"Could not load {checkpoint!r} ({cause(error)}). Check the name and your access to "
             f"huggingface.co, or give a local folder as model.checkpoint.{remedy}"

@@ -2,23 +2,25 @@
 
 import json
 import math
+import shutil
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 import torch
-from filelock import FileLock
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save
+from safetensors.torch import load_file
 
-from dcapm.data import Dataset, Item, in_seeded_order
-from dcapm.errors import DcapmError
-from dcapm.files import cache_dir, write
+from dcapm.data import Content, Dataset, Item, in_seeded_order
+from dcapm.errors import DcapmError, cause, needing_memory
+from dcapm.files import cache_dir, locked, write
 from dcapm.hashing import digest
 from dcapm.models import Builder, Model
 from dcapm.models.labels import tally
-from dcapm.models.training import Recipe, predict, train
+from dcapm.models.snapshots import serialised
+from dcapm.models.training import Recipe, predict, train, training_sample
 
 FORMAT = 1
 REVISION = 1  # raise it when the same recipe comes to give other weights
@@ -34,21 +36,31 @@ def fine_tuned(
     with torch.random.fork_rng():
         torch.manual_seed(recipe.seed)
         model = build(dataset.classes)
-        contents = [digest(i.planted.origin() if i.planted else i.read(), i.label) for i in items]
+        contents = [digest(_origin(item), item.label) for item in items]
         key = digest(REVISION, _base(model), recipe.describe(), contents, dataset.fingerprint)
         path = cache_dir() / "checkpoints" / f"{name}-{key[:16]}.safetensors"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):  # other workers wait, then load
+        unfinished = path.with_suffix(".unfinished")
+        # Other workers wait, then load. A finished checkpoint may be in a read-only cache.
+        with nullcontext() if path.exists() else locked(path.with_suffix(".lock")):
             if not path.exists():
-                print(f"Training {name} on {len(items)} samples, once.", file=sys.stderr)
-                _train_and_save(path, model, build, dataset, items, recipe, device)
+                how = "from where it stopped" if unfinished.exists() else "once"
+                print(f"Training {name} on {len(items)} samples, {how}.", file=sys.stderr)
+                with needing_memory("training", "Lower dataset.training.batch_size."):
+                    data = _trained(model, build, dataset, items, recipe, device, unfinished)
+                write(path, data, durable=True)
+            shutil.rmtree(unfinished, ignore_errors=True)
     try:
         with safe_open(path, "pt") as file:
             record = json.loads(file.metadata()["training"])
         model.network.load_state_dict(load_file(path), strict=False)
-    except SafetensorError as error:
-        raise DcapmError(f"{path} is damaged ({error}). Delete it to train again.") from None
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise DcapmError(f"{path} is damaged ({cause(error)}). Delete it to train again.") from None
     return replace(model, training=record | {"checkpoint": str(path)})
+
+
+def _origin(item: Item) -> Content:
+    with training_sample(item):
+        return item.planted.origin() if item.planted else item.read()
 
 
 def _base(model: Model) -> str:
@@ -59,22 +71,24 @@ def _base(model: Model) -> str:
     return digest(shapes, model.design, model.encoder.describe(), *old)
 
 
-def _train_and_save(
-    path: Path,
+def _trained(
     model: Model,
     build: Builder,
     dataset: Dataset,
     items: Sequence[Item],
     recipe: Recipe,
     device: torch.device,
-) -> None:
+    unfinished: Path,
+) -> bytes:
+    """The content of the checkpoint's file."""
     best, lowest = model, math.inf
     for attempt in range(recipe.restarts):
         model = build(dataset.classes) if attempt else model
         model.network.to(device)
-        if (loss := train(model, items, recipe, device)) < lowest:
+        if (loss := train(model, items, recipe, device, unfinished, attempt)) < lowest:
             best, lowest = model, loss
     if lowest == math.inf:
+        shutil.rmtree(unfinished, ignore_errors=True)
         raise DcapmError("Training diverged. Lower dataset.training.lr.")
 
     held_out = in_seeded_order(dataset.items, recipe.seed)[: recipe.validation]
@@ -96,8 +110,8 @@ def _train_and_save(
     }
     trained = best.head if recipe.layers == "head" else ""
     state = best.network.state_dict()
-    tensors = {k: v.cpu().contiguous().clone() for k, v in state.items() if k.startswith(trained)}
-    write(path, save(tensors, {"training": json.dumps(record)}), durable=True)
+    tensors = {name: tensor for name, tensor in state.items() if name.startswith(trained)}
+    return serialised(tensors, {"training": json.dumps(record)})
 
 
 def _readable(model: Model, item: Item) -> bool:

@@ -75,7 +75,8 @@ class TextEncoder:
         return (self.max_tokens,)
 
     def __call__(self, content: Any) -> Encoded:
-        text = " ".join(content.split())[: 200 * self.max_tokens]  # the rest would be cut anyway
+        most = 200 * self.max_tokens  # characters: the rest would be cut anyway
+        text = " ".join(content.split(maxsplit=most)[:most])[:most]
         found = self.tokenizer(
             text, truncation=True, max_length=self.max_tokens, return_special_tokens_mask=True
         )

@@ -3,7 +3,9 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
@@ -16,6 +18,7 @@ from dcapm.errors import DcapmError
 from dcapm.layers import frozen, watching
 from dcapm.models import Model
 from dcapm.models.encoders import Encoded, PictureEncoder, TableEncoder, stack
+from dcapm.models.snapshots import Snapshot, restore, training_state
 from dcapm.options import Count, NonNegative, Positive, Seed
 from dcapm.progress import progress
 
@@ -55,11 +58,9 @@ def batches(
 
     def one(item: Item) -> list[Encoded]:
         fillings, planted = range(epoch * fillers, (epoch + 1) * fillers), item.planted
-        try:
+        with training_sample(item):
             contents = [planted.draw(n, epoch) for n in fillings] if planted else [item.read()]
             return [model.encoder(content) for content in contents]
-        except (DcapmError, OSError) as error:
-            raise DcapmError(f"Training sample {item.id}: {error}. Repair or remove it.") from error
 
     pictures = isinstance(model.encoder, PictureEncoder)
     samples = ahead(one, items, 2 * size if pictures else 0)
@@ -67,26 +68,42 @@ def batches(
         yield stack([sample for draws in chunk for sample in draws])
 
 
-def train(model: Model, items: Sequence[Item], recipe: Recipe, device: torch.device) -> float:
-    """Fit the model in place. Returns the last epoch's mean loss."""
-    labels = torch.tensor([item.label for item in items])
+@contextmanager
+def training_sample(item: Item) -> Iterator[None]:
+    try:
+        yield
+    except (DcapmError, OSError) as error:
+        raise DcapmError(f"Training sample {item.id}: {error}. Repair or remove it.") from error
+
+
+def train(
+    model: Model,
+    items: Sequence[Item],
+    recipe: Recipe,
+    device: torch.device,
+    unfinished: Path,
+    attempt: int = 0,
+) -> float:
+    """Fit the model in place, from any snapshots in `unfinished`. Gives the last epoch's loss."""
     if recipe.agreement and not (items[0].planted and recipe.layers == "all"):
         raise DcapmError(
             "dataset.training.agreement needs planted data and layers=all: set it to null."
         )
-    if recipe.layers == "head":
-        head = model.network.get_submodule(model.head)
-        return _fit(head, _rows_of(_features(model, head, items, device)), labels, recipe, device)
-    if isinstance(model.encoder, TableEncoder) and not items[0].planted:
-        return _fit(model.network, _rows_of(encoded(model, items).inputs), labels, recipe, device)
 
-    def examples(epoch: int, order: Sequence[Tensor]) -> Iterator[Encoded]:
+    def drawn(epoch: int, order: Sequence[Tensor]) -> Iterator[Encoded]:
         shuffled = [items[row] for row in torch.cat(list(order)).tolist()]
         return batches(model, shuffled, recipe.batch_size, epoch, 2 if recipe.agreement else 1)
 
-    loss = _fit(
-        model.network.to(memory_format=torch.channels_last), examples, labels, recipe, device
-    )
+    network = model.network.to(memory_format=torch.channels_last)
+    examples: Examples = drawn
+    if recipe.layers == "head":
+        network = network.get_submodule(model.head)
+        features = _features(model, network, items, device, Snapshot(unfinished / "features"))
+        examples = _rows_of(features)
+    elif isinstance(model.encoder, TableEncoder) and not items[0].planted:
+        examples = _rows_of(encoded(model, items).inputs)
+    labels = torch.tensor([item.label for item in items])
+    loss = _fit(network, examples, labels, recipe, device, Snapshot(unfinished / f"fit-{attempt}"))
     model.network.to(memory_format=torch.contiguous_format)
     return loss
 
@@ -108,42 +125,60 @@ def predict(model: Model, items: Sequence[Item], device: torch.device, title: st
     return found
 
 
-def _features(model: Model, head: nn.Module, items: Sequence[Item], device: torch.device) -> Tensor:
+def _features(
+    model: Model, head: nn.Module, items: Sequence[Item], device: torch.device, snapshot: Snapshot
+) -> Tensor:
     """What the head is given for each item, computed once."""
-    seen: list[Tensor] = []
-    # The hook must be on the network that runs, so this takes its faster layout but no copy.
-    network = model.network.to(memory_format=torch.channels_last)
-    with frozen(network), watching([head], before=lambda _, args: seen.append(args[0].cpu())):
-        parts, count = batches(model, items, 8), math.ceil(len(items) / 8)
-        for part in progress("features", count, iterable=parts, unit_scale=8):
-            _logits(network, part, device)
-    network.to(memory_format=torch.contiguous_format)
+    seen = list(snapshot.load().values())
+    done = sum(map(len, seen))
+    # The hook must be on the network that runs, so this uses no faster copy.
+    hook = watching([head], before=lambda _, args: seen.append(args[0].cpu()))
+    with frozen(model.network), hook, progress("features", len(items), initial=done) as bar:
+        for part in batches(model, items[done:], 8):
+            _logits(model.network, part, device)
+            done += len(part.inputs)
+            if snapshot.due or done == len(items):
+                snapshot.save({"features": torch.cat(seen)})
+            bar.update(len(part.inputs))
     return torch.cat(seen)
 
 
 def _fit(
-    network: nn.Module, examples: Examples, labels: Tensor, recipe: Recipe, device: torch.device
+    network: nn.Module,
+    examples: Examples,
+    labels: Tensor,
+    recipe: Recipe,
+    device: torch.device,
+    snapshot: Snapshot,
 ) -> float:
     """AdamW, with a rate that rises over the first tenth of the steps and then falls to zero."""
-    steps = recipe.epochs * math.ceil(len(labels) / recipe.batch_size)
+    per_epoch = math.ceil(len(labels) / recipe.batch_size)
+    step, steps = 0, recipe.epochs * per_epoch
     optimiser = torch.optim.AdamW(
         network.parameters(), recipe.lr, weight_decay=recipe.weight_decay, fused=True
     )
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimiser, lambda step: min(10 * (step + 1) / steps, (1 - step / steps) / 0.9, 1)
-    )
+    if state := snapshot.load():
+        restore(network, optimiser, state)
+        step, order, total = int(state["step"]), state["order"], state["total"].to(device)
     network.train()
-    with progress("training", steps) as bar:
-        for epoch in range(recipe.epochs):
-            total = torch.zeros((), dtype=torch.float64, device=device)
-            order = torch.randperm(len(labels)).split(recipe.batch_size)
-            for rows, batch in zip(order, examples(epoch, order), strict=True):
+    with progress("training", steps, initial=step) as bar:
+        while step < steps:
+            epoch, done = divmod(step, per_epoch)
+            if not done:
+                order = torch.randperm(len(labels))
+                total = torch.zeros((), dtype=torch.float64, device=device)
+            parts = order.split(recipe.batch_size)[done:]
+            for rows, batch in zip(parts, examples(epoch, parts), strict=True):
+                rate = min(10 * (step + 1) / steps, (1 - step / steps) / 0.9, 1)
+                optimiser.param_groups[0]["lr"] = recipe.lr * rate
                 loss = _loss(_logits(network, batch, device), labels[rows].to(device), recipe)
                 loss.backward()
                 optimiser.step()
                 optimiser.zero_grad()
-                schedule.step()
-                total += loss.detach().double() * len(rows)  # no wait for the device
+                step, total = step + 1, total + loss.detach().double() * len(rows)
+                if snapshot.due or step == steps:
+                    place = {"step": torch.tensor(step), "order": order, "total": total}
+                    snapshot.save(training_state(network, optimiser) | place)
                 bar.update()
     network.eval()
     return float(total) / len(labels)
