@@ -60,7 +60,7 @@ def close_to(sides: Mapping[str, pd.DataFrame], ours: str, column: str, share: f
         inside = -share < found.low and found.high < share
         outside = found.low > share or found.high < -share
         change = f"{found.mean:+.1%} [{found.low:+.1%}, {found.high:+.1%}]" if found.n > 1 else "?"
-        evidence = f"{QUANTITIES[column].title} changes by {change}, n={found.n}."
+        evidence = f"changes by {change}, n={found.n}."
         findings[side] = judge(
             found.n >= FEWEST and inside, found.n >= FEWEST and outside, evidence
         )
@@ -76,7 +76,7 @@ def _all_scored(sides: Mapping[str, pd.DataFrame], column: str) -> pd.DataFrame:
 
 def beats(sides: Mapping[str, pd.DataFrame], ours: str, *columns: str) -> Finding:
     """Whether side `ours` of `Results.paired` is better than every other, by the rule `BEATS`."""
-    pairs = {}
+    pairs: dict[tuple[str, str], tuple[pd.Series, pd.Series]] = {}
     for column in columns:
         table = _all_scored(sides, column)
         pairs |= {(column, side): (table[ours], table[side]) for side in sides if side != ours}
@@ -123,7 +123,8 @@ def all_of(findings: Mapping[str, Finding]) -> Finding:
 def across_readings(ours: Finding, others: Iterable[tuple[str, Finding]]) -> Finding:
     """Our reading's verdict, unless a choice that the paper leaves open turns it round."""
     verdicts = {name: finding.verdict for name, finding in others}
-    listed = "; ".join(f"{name}: {verdict}" for name, verdict in verdicts.items())
+    groups = {v: [name for name in verdicts if verdicts[name] == v] for v in Verdict}
+    listed = "; ".join(f"{v} ({', '.join(names)})" for v, names in groups.items() if names)
     flips = {Verdict.HOLDS, Verdict.FAILS} <= {ours.verdict, *verdicts.values()}
     evidence = ours.evidence + (f" Other readings: {listed}." if listed else "")
     return Finding(Verdict.READING if flips else ours.verdict, evidence)

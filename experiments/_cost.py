@@ -2,12 +2,11 @@
 
 import math
 
-from dcapm.data import dataset_loader
 from dcapm.methods import load_method
 from dcapm.metrics import PLANTED, load_metrics
 
 from ._measures import Measure
-from ._runs import Run
+from ._runs import Run, kind_of
 
 # Seconds per input for one forward and backward pass (docs/performance.md).
 PASS = {"resnet18": 0.02, "resnet50": 0.05, "inception_v3": 0.03, "convnext": 0.05, "vgg16": 0.135}
@@ -25,7 +24,7 @@ def _pass(run: Run) -> float:
 
 def per_sample(run: Run) -> float:
     config = run.config
-    kind, _ = dataset_loader(config.dataset, None)
+    kind = kind_of(config.dataset)
     given = {key: value for key, value in config.method.items() if key != "name"}
     options = load_method(run["method"], kind, given, config.scale).options
     passes = math.prod(options.get(name, 1) for name in REPEATS)

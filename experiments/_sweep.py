@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from dcapm.errors import DcapmError, suggestion, unknown
 from dcapm.metrics import PRESETS, metric_names
-from dcapm.options import as_typed, flattened
+from dcapm.options import as_typed, flattened, select
 from dcapm.report.document import Entry, styled
 from dcapm.report.parts import Plot
 from dcapm.report.statistics import estimate
@@ -22,7 +22,7 @@ from ._captions import network, setting
 from ._compare import QUANTITIES, stacked, tabulate, title_of
 from ._report import SMOKE
 from ._results import Missing, Results, Stored, is_scored, same_samples, scores
-from ._runs import GROUPS, Run
+from ._runs import GROUPS, Run, kind_of
 
 GENERIC = ("timm", "huggingface")  # models that only their checkpoint names
 # These select no runs.
@@ -31,7 +31,11 @@ IGNORED = re.compile(rf"({'|'.join(INCIDENTAL)}|metric|hydra[./].*)$")
 
 class Swept(NamedTuple):
     settings: dict[str, Any]  # by the keys of the command line
+    defaults: dict[str, Any]  # what those would be if only its dataset, model and method were named
     rows: pd.DataFrame
+
+    def is_default(self, key: str) -> bool:
+        return bool(self.settings.get(key) == self.defaults.get(key) or key not in self.settings)
 
     @property
     def run(self) -> Run:
@@ -70,7 +74,10 @@ def sweep_entries(stored: Stored, given: Mapping[str, str], name: str) -> list[E
     entries = [Entry(name, "Stored runs", table, caption)]
     for key in dict.fromkeys(key for block in blocks.values() for key in _swept_numbers(block)):
         with styled():
-            plot = _plot(blocks, key, columns)
+            data = _points(blocks, key, columns)
+            if data.empty:
+                continue
+            plot = _plot(data, key)
         file = f"{name}_{re.sub(r'[^A-Za-z0-9]', '_', key)}"
         entries.append(Entry(file, f"Scores against {key}", plot, f"{plot.caption} {behind}"))
     return entries
@@ -81,7 +88,7 @@ def _sides(block: Mapping[str, Swept]) -> dict[str, pd.DataFrame]:
 
 
 def _chosen(stored: Stored, given: Mapping[str, str]) -> list[Swept]:
-    every = [Swept(_settings(stored, rows), rows) for rows in stored.runs.values()]
+    every = [_swept(stored, rows) for rows in stored.runs.values()]
     if not every:
         raise DcapmError(f"{stored.folder} holds no current rows. Run a sweep, or set output_dir=.")
     known, chosen = {key for swept in every for key in swept.settings}, every
@@ -93,9 +100,13 @@ def _chosen(stored: Stored, given: Mapping[str, str]) -> list[Swept]:
         stored_values = dict.fromkeys(
             as_typed(s.settings[key]) for s in chosen if key in s.settings
         )
-        chosen = [s for s in chosen if key not in s.settings or _is_among(s.settings[key], text)]
+        chosen = _selected(chosen, key, text)
         if not any(key in swept.settings for swept in chosen):
             raise DcapmError(f"No such run has {key}={text}. Stored: {', '.join(stored_values)}.")
+    if any("," in text for key, text in given.items() if key != "metric"):
+        # A sweep's command leaves the rest at its defaults, so other runs in the store stay out.
+        for key in sorted(known - {*GROUPS, *(typed.lstrip("+") for typed in given)}):
+            chosen = _at_default(chosen, key)
     if samples := given.get("samples"):
         if not samples.isdecimal() or not int(samples):
             raise DcapmError(f"samples must be a whole number above 0, not {samples!r}.")
@@ -103,14 +114,40 @@ def _chosen(stored: Stored, given: Mapping[str, str]) -> list[Swept]:
     return sorted((swept for swept in chosen if len(swept.rows)), key=_order)
 
 
-def _settings(stored: Stored, rows: pd.DataFrame) -> dict[str, Any]:
+def _selected(runs: list[Swept], key: str, text: str) -> list[Swept]:
+    """One method's option says nothing about the runs of other methods, so those stay."""
+    group = key.split(".")[0]
+    owners = {swept.settings.get(group) for swept in runs if key in swept.settings}
+    return [
+        swept
+        for swept in runs
+        if swept.settings.get(group) not in owners
+        or (key in swept.settings and _is_among(swept.settings[key], text))
+    ]
+
+
+def _at_default(runs: list[Swept], key: str) -> list[Swept]:
+    """Without the runs that change `key`, where the same choices were also run with its default."""
+    choices = [tuple(swept.settings[group] for group in GROUPS) for swept in runs]
+    plain = {c for c, swept in zip(choices, runs, strict=True) if swept.is_default(key)}
+    return [s for c, s in zip(choices, runs, strict=True) if s.is_default(key) or c not in plain]
+
+
+def _swept(stored: Stored, rows: pd.DataFrame) -> Swept:
     """From the records of its rows. Without any, a run is known by its columns alone."""
     settings = {key: rows[key].iloc[-1] for key in ("precision", "reference", "seed", "scale")}
     run = rows["run"].iloc[0]
     for config in stored.configs(run):
         settings |= flattened(config)
     kept = {k: v for k, v in settings.items() if not IGNORED.match(k) and not k.endswith(".name")}
-    return {key: rows[key].iloc[0] for key in GROUPS} | kept
+    names = {key: rows[key].iloc[0] for key in GROUPS}
+    plain = Run((*names.items(), ("scale", settings["scale"])), tuple(metric_names()))
+    try:
+        kind = kind_of(plain.config.dataset)
+        defaults = flattened(select(vars(plain.config), (settings["scale"], kind)))
+    except (DcapmError, OSError):  # a choice that no longer exists
+        defaults = {}
+    return Swept(names | kept, defaults | {"scale": "quick"}, rows)
 
 
 def _is_among(value: Any, text: str) -> bool:
@@ -158,7 +195,8 @@ def _varied(runs: Sequence[Swept], one: Swept) -> list[str]:
         group = key.split(".")[0]
         own = group in GROUPS and "." in key and key != "method.power"
         peers = [s.settings for s in runs if not own or s.settings[group] == one.settings[group]]
-        if key not in GROUPS and any(other.get(key, value) != value for other in peers):
+        absent = None if own else value  # a metric that another run lacks is no difference
+        if key not in GROUPS and any(other.get(key, absent) != value for other in peers):
             found.append(key)
     return found
 
@@ -166,7 +204,10 @@ def _varied(runs: Sequence[Swept], one: Swept) -> list[str]:
 def _labels(runs: Sequence[Swept], blocks: bool = False, without: str = "") -> list[str]:
     labels = []
     for swept in runs:
-        keys = [key for key in _varied(runs, swept) if key != without]
+        keys = _varied(runs, swept)
+        if len(keys) > 2:  # a long label would hide what is special about the run
+            keys = [key for key in keys if not swept.is_default(key)]
+        keys = [key for key in keys if key != without]
         if blocks:
             keys = [key for key in keys if key.startswith(("dataset.", "model.", "scale"))]
         name = f"{title_of(swept.settings['dataset'])} with {network(swept.run)}"
@@ -186,7 +227,9 @@ def _swept_numbers(block: Mapping[str, Swept]) -> list[str]:
     return [k for s in runs for k in _varied(runs, s) if _is_number(s.settings[k]) and k != "seed"]
 
 
-def _plot(blocks: Mapping[str, Mapping[str, Swept]], key: str, columns: Sequence[str]) -> Plot:
+def _points(
+    blocks: Mapping[str, Mapping[str, Swept]], key: str, columns: Sequence[str]
+) -> pd.DataFrame:
     """A line for each set of runs that differ in `key` alone."""
     points = []
     for title, block in blocks.items():
@@ -202,7 +245,11 @@ def _plot(blocks: Mapping[str, Mapping[str, Swept]], key: str, columns: Sequence
                     found = estimate(table[label])._asdict()
                     points.append({"line": line, "score": column, key: value, **found})
     data = pd.DataFrame(points, columns=["line", "score", key, "mean", "low", "high", "n"])
-    data = data.sort_values(key, kind="stable")
+    return data[data.duplicated(["line", "score"], keep=False)].sort_values(key, kind="stable")
+
+
+def _plot(data: pd.DataFrame, key: str) -> Plot:
+    columns = list(dict.fromkeys(data["score"]))
     across, names = min(len(columns), 3), list(dict.fromkeys(data["line"]))
     down = -(-len(columns) // across)
     figure = Figure((max(2.7 * across, 4.5), 2.3 * down + 0.2 * len(names) + 0.2))

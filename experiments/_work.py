@@ -43,7 +43,7 @@ class Work:
 
     def plan(self, stored: Stored) -> str:
         """What is missing of each artefact, and a guess at the time."""
-        lines, counted, total = [], set(), 0.0
+        lines, counted, total = [], set[Any](), 0.0
         for name, needed in self.needs.items():
             runs = [run for run in merged(needed) if _lacking(run, stored)]
             measures = [m for m in self.measures[name] if not m.stored(stored.folder)]

@@ -49,7 +49,8 @@ def correlation(first: pd.DataFrame, second: pd.DataFrame, ranked: bool) -> Esti
     if len(photos) < FEWEST:
         return Estimate(value, np.nan, np.nan, n)
     found = bootstrap((photos,), statistic, n_resamples=500, batch=50, method="percentile", rng=0)
-    return Estimate(value, *found.confidence_interval, n)
+    low, high = found.confidence_interval
+    return Estimate(value, low, high, n)
 
 
 def _correlations(results: Results) -> tuple[dict[tuple[str, str], Estimate], dict[str, int]]:

@@ -25,13 +25,12 @@ from dcapm.experiments import (
 from dcapm.experiments._artefacts import artefacts
 from dcapm.experiments._protocol import METHODS, METRICS, by_method, imagenet
 from dcapm.experiments._results import Stored
-from dcapm.experiments._runs import merged
+from dcapm.experiments._runs import kind_of, merged
 from dcapm.experiments._work import Work
 from scipy.stats import pearsonr, spearmanr
 
 import dcapm
 from dcapm import cli
-from dcapm.data import dataset_loader
 from dcapm.hashing import digest
 from dcapm.job import prepare
 from dcapm.methods import load_method
@@ -59,14 +58,16 @@ def _unreachable(expected, source):
 def store(folder, run, values, data="photos", weights="weights", size=1000, stale=False):
     """Rows for `run` in which every metric has these values. NaN is an empty map."""
     config = run.config
-    kind, _ = dataset_loader(config.dataset, None)
+    kind = kind_of(config.dataset)
     given = {key: value for key, value in config.method.items() if key != "name"}
     method = load_method(run["method"], kind, given, config.scale)
     metrics = load_metrics(config.metric, kind, config.scale)
     name = f"{run['method']}-{digest(run.signature, data, weights)[:10]}"
+    resolved = {"method": {"name": method.name, **method.all_options}, "output_dir": str(folder)}
+    resolved["metric"] = {metric.name: metric.options for metric in metrics}
     record = {
         "run": name,
-        "config": asdict(config) | {"output_dir": str(folder)},
+        "config": asdict(config) | resolved,
         "notes": [],
         "model": {"training": {}},
         "environment": {"hardware": "an abacus"},
@@ -273,9 +274,10 @@ def test_a_sweep_becomes_a_table_and_a_plot(run, small, results, tmp_path):
     sweep = [*small, "method=ig", "method.steps=2,4,16", "metric=[entropy,completeness]"]
     run("-m", *sweep)
     run(*small, "method=saliency", "metric=entropy", "samples=3")
-    text = run("table", *sweep)
-    assert "IG steps=16" in text and "Saliency" not in text
     means = results().groupby("method.steps")["completeness"].mean()
+    run(*small, "method=ig", "method.steps=4", "method.power=2", "metric=entropy")
+    text = run("table", *sweep)
+    assert "IG steps=16" in text and "Saliency" not in text and "power" not in text
     drawn = pd.read_csv(tmp_path / "out/tables/sweep_method_steps.csv")
     drawn = drawn[drawn["score"] == "completeness"]
     assert list(drawn["method.steps"]) == [2, 4, 16]
@@ -283,7 +285,7 @@ def test_a_sweep_becomes_a_table_and_a_plot(run, small, results, tmp_path):
 
     run("table", "--name", "all")
     data = pd.read_csv(tmp_path / "out/tables/all.csv")
-    assert set(data["n"]) == {3} and data["row"].nunique() == 4
+    assert set(data["n"]) == {3} and data["row"].nunique() == 5
     assert "Stored: " in run("table", "method.steps=3", code=1)
     assert "Did you mean 'method.steps'" in run("table", "method.step=2", code=1)
 

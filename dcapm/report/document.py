@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jinja2 import Environment
-from matplotlib import cycler, rc_context
+from matplotlib import rc_context
 
 from dcapm.files import write
 from dcapm.report import formats
@@ -20,7 +20,7 @@ from dcapm.report.tokens import highlighted
 STYLE: Any = {
     "font.size": 9,
     "axes.titlesize": 9,
-    "axes.prop_cycle": cycler(color=COLOURS),
+    "axes.prop_cycle": f"cycler(color={list(COLOURS)})",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
