@@ -1,0 +1,150 @@
+"""Figure 8 (C.5): DCAPM on Waterbirds, by the fit of bird and place and by the answer."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib.figure import SubFigure
+from matplotlib.ticker import PercentFormatter
+
+from dcapm.data import Item
+from dcapm.job import Job
+from dcapm.models.training import predict
+from dcapm.report.drawing import MAP_CAPTION, draw_picture
+from dcapm.report.statistics import ALPHA
+
+from . import Finding, Measure, Plot, Results, claim, judge, on, output
+from ._claims import FEWEST
+from ._panels import SPREAD, Panel, Values, draw_heat, figure_of, grid
+from ._rivals import draw_spread, means, summary
+from ._samples import as_maps, batch_of, importance, photos, share
+
+ALIGNED = ("landbird on land", "waterbird on water")
+CASES = {  # by whether the place fits the bird, and whether the answer is right
+    (True, True): "Aligned, right",
+    (False, True): "Conflicting, right",
+    (False, False): "Conflicting, wrong",
+}
+PER_CASE = {"smoke": 1, "quick": 4, "paper": 50}
+SHOWN = 2
+INSET = 0.2
+PROXY = (
+    f"The data has no masks of the birds, so the outer {INSET:.0%} on each side stands for the "
+    "background."
+)
+
+
+def sort(job: Job) -> dict[tuple[bool, bool], list[Item]]:
+    """The samples by whether the place fits the bird, and whether the network is right."""
+    items = list(job.items.values())
+    found: dict[tuple[bool, bool], list[Item]] = {key: [] for key in (*CASES, (True, False))}
+    for item, answer in zip(items, predict(job.model, items, job.device, "sorting"), strict=True):
+        found[item.group in ALIGNED, answer == job.label(item)].append(item)
+    return found
+
+
+def margins(job: Job) -> dict[str, Any]:
+    cases, shares = sort(job), {}
+    for key, name in CASES.items():
+        shares[name] = pd.Series(dtype=float)
+        if items := cases[key][: PER_CASE[job.config.scale]]:
+            batch = batch_of(job, items)
+            outer = torch.ones(batch.inputs.shape[2:], dtype=torch.bool)
+            down, across = (round(INSET * side) for side in outer.shape)
+            outer[down:-down, across:-across] = False
+            shares[name] = pd.Series(share(importance(job, batch), outer.flatten()))
+    counts = [[len(cases[fits, right]) for right in (True, False)] for fits in (True, False)]
+    empty = sum(int(values.isna().sum()) for values in shares.values())
+    return {"shares": pd.DataFrame(shares), "counts": counts, "empty": empty}
+
+
+def examples(job: Job) -> dict[str, Any]:
+    cases = sort(job)
+    chosen = [(place, item) for place, key in enumerate(CASES) for item in cases[key][:SHOWN]]
+    if not chosen:
+        return {"places": [], "groups": [], "photos": [], "maps": []}
+    batch = batch_of(job, [item for _, item in chosen])
+    return {
+        "places": [place for place, _ in chosen],
+        "groups": [item.group for _, item in chosen],
+        "photos": photos(job, batch),
+        "maps": as_maps(importance(job, batch), batch),
+    }
+
+
+def measures(scale: str) -> tuple[Measure, Measure]:
+    runs = [on("waterbirds", "resnet50", scale).set(samples=8 if scale == "smoke" else 5794)]
+    return Measure(examples, runs, private=True, seconds=20), Measure(margins, runs, seconds=40)
+
+
+def _draw_photos(part: SubFigure, values: Values) -> None:
+    axes = grid(part, list(CASES.values()), [""] * 2 * SHOWN)
+    pairs = [iter(row.reshape(-1, 2)) for row in axes]
+    columns = (values[name] for name in ("places", "groups", "photos", "maps"))
+    for place, group, photo, heat in zip(*columns, strict=True):
+        left, right = next(pairs[place])
+        draw_picture(left, photo.astype(float))
+        draw_heat(right, heat, photo.astype(float))
+        left.set_title(group, size=8, pad=3)
+    for row in pairs:
+        for left, _ in row:
+            left.text(1, 0.5, "no such photo", ha="center", color="grey", in_layout=False)
+
+
+def _draw_shares(part: SubFigure, values: Values) -> None:
+    draw_spread(axis := part.subplots(), values["shares"], "Share of the map near the edges")
+    axis.set_xlim(0, 1)
+    axis.xaxis.set_major_formatter(PercentFormatter(1))
+
+
+@output("figure_08", "Waterbirds by group and answer")
+def layout(results: Results) -> Plot:
+    shown, counted = measures(results.scale)
+    about = (
+        "DCAPM's maps for the predicted class, on the first photos of each case. Aligned: the "
+        f"place is the usual one for the bird. {MAP_CAPTION}"
+    )
+    return figure_of(
+        results,
+        Panel(shown, _draw_photos, 5.6, about),
+        Panel(
+            counted,
+            _draw_shares,
+            1.3,
+            f"{PROXY} {SPREAD}",
+            lambda values: summary(share_near_edges=values["shares"]),
+        ),
+    )
+
+
+@claim(
+    "C.5",
+    "On Waterbirds, DCAPM shows the background unless the network is right in spite of it.",
+    f"{PROXY} It takes a network that errs more on conflicting photos (Fisher's exact test) and "
+    f"{FEWEST} maps in each case. Then it holds if right answers on conflicting photos have a "
+    "significantly lower share there than both other cases (Mann-Whitney tests, adjusted), and "
+    "does not if it is significantly higher than in either.",
+)
+def reveals(results: Results) -> Finding:
+    from scipy.stats import false_discovery_control, fisher_exact, mannwhitneyu
+
+    values = results.measured(measures(results.scale)[1])
+    shares, counts = values["shares"], values["counts"]
+    biased = fisher_exact(counts, alternative="greater").pvalue < ALPHA
+    aligned, conflicting = (f"{wrong} of {right + wrong}" for right, wrong in counts)
+    evidence = (
+        f"The network errs on {aligned} aligned and {conflicting} conflicting photos, which shows "
+        f"{'a' if biased else 'no'} bias. Share near the edges: {means(shares)}. Empty maps: "
+        f"{values['empty']}."
+    )
+    if not biased or shares.count().min() < FEWEST:
+        return judge(False, False, evidence)
+    ours = shares[CASES[False, True]].dropna()
+    others = [column.dropna() for name, column in shares.items() if name != ours.name]
+    tests = [mannwhitneyu(ours, other) for other in others]
+    clear = false_discovery_control([test.pvalue for test in tests]) < ALPHA
+    lower = np.array(
+        [t.statistic < len(ours) * len(o) / 2 for t, o in zip(tests, others, strict=True)]
+    )
+    return judge((clear & lower).all(), (clear & ~lower).any(), evidence)

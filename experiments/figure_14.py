@@ -1,0 +1,144 @@
+"""Figure 14 (C.12): maps and scores as Gaussian noise is added to the photo."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib.figure import SubFigure
+
+from dcapm.batch import Batch
+from dcapm.data import Item
+from dcapm.job import Job
+from dcapm.metrics import Case
+from dcapm.report.drawing import MAP_CAPTION, draw_picture
+from dcapm.report.statistics import estimate
+
+from . import BEATS, COLOURS, Finding, Measure, Plot, Results, below, claim, on, output, title_of
+from ._panels import Panel, Values, draw_heat, figure_of, grid
+from ._rivals import ahead, means, summary
+from ._samples import as_maps, batch_of, importance, items_of, of_class, photos, sized
+
+BIRDHOUSE = "n02843684"
+METRICS = ("diffid", "dummy_consistency")
+SIDES = {"IG": ("ig", 1), "DCAPM": ("dcapm", 1), "FullGrad": ("fullgrad", 1), "IG²": ("ig", 2)}
+MARGIN = 0.2
+NOISY = "A photo's scores are averaged over the levels of noise above 0."
+
+
+def noisy(job: Job, items: list[Item]) -> Iterator[tuple[float, Batch]]:
+    """One draw of noise per photo at growing strengths. The target stays the clean photo's."""
+    clean = batch_of(job, items)
+    noise = torch.stack([clean.noise(row, "added") for row in range(len(clean))])
+    for sigma in np.linspace(0, 1, {"smoke": 2, "quick": 3, "paper": 6}[job.config.scale]):
+        yield float(sigma), batch_of(job, clean.inputs + sigma * noise, clean.target)
+
+
+def scored(*jobs: Job) -> dict[str, Any]:
+    rows = []
+    for sigma, batch in noisy(jobs[0], items_of(jobs[0])):
+        for side, job in zip(SIDES, jobs, strict=True):
+            case = Case(batch, job.method.explain(job.net, batch), job.net, job.method)
+            columns = {m.name: [s["values"][m.name] for s in m.score(case)] for m in job.metrics}
+            facts = {"photo": batch.index, "sigma": sigma, "side": side, "status": case.maps.status}
+            rows.append(pd.DataFrame(columns, dtype=float).assign(**facts))
+    return {"rows": pd.concat(rows)}
+
+
+def example(*jobs: Job) -> dict[str, Any]:
+    levels = dict(noisy(jobs[0], of_class(jobs[0], BIRDHOUSE)[:1]))
+    batch = Batch.join(list(levels.values()))
+    maps = np.stack([as_maps(importance(job, batch), batch) for job in jobs], 1)
+    return {"sigmas": list(levels), "photos": photos(jobs[0], batch), "maps": maps}
+
+
+def measures(scale: str) -> tuple[Measure, Measure]:
+    base = sized(on("imagenet", "vgg16", scale), 8, 50)
+    runs = [base.using(method, power=power) for method, power in SIDES.values()]
+    return (
+        Measure(example, [run.set(samples=1) for run in runs[:3]], private=True, seconds=15),
+        Measure(scored, [run.scored(*METRICS) for run in runs], seconds=220),
+    )
+
+
+def _by_side(rows: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """Photos by methods, averaged over the levels of noise in `rows` at which all have a score."""
+    table = rows.pivot(index=["photo", "sigma"], columns="side", values=metric).dropna()
+    return table.groupby("photo").mean().reindex(columns=list(SIDES))
+
+
+def _draw_maps(part: SubFigure, values: Values) -> None:
+    levels = [f"noise {sigma:g}" for sigma in values["sigmas"]]
+    axes = grid(part, levels, ["Photo", *list(SIDES)[:3]])
+    for row, photo, heats in zip(axes, values["photos"], values["maps"], strict=True):
+        draw_picture(row[0], photo.astype(float))
+        for axis, heat in zip(row[1:], heats, strict=True):
+            draw_heat(axis, heat)
+
+
+def _curves(values: Values) -> pd.DataFrame:
+    parts = [
+        summary(**{metric: _by_side(rows, metric) for metric in METRICS}).assign(sigma=sigma)
+        for sigma, rows in values["rows"].groupby("sigma")
+    ]
+    return pd.concat(parts)
+
+
+def _draw_scores(part: SubFigure, values: Values) -> None:
+    curves, axes = _curves(values), part.subplots(1, 2)
+    for axis, metric, arrow in zip(axes, METRICS, "↑↓", strict=True):
+        for place, side in enumerate(SIDES):
+            line = curves[(curves["quantity"] == metric) & (curves["row"] == side)]
+            across = line["sigma"] + 0.015 * (place - 1.5)  # or the intervals would overlap
+            style = {"color": COLOURS[place], "lw": 1}
+            axis.plot(across, line["mean"], marker="os^D"[place], ms=4, label=side, **style)
+            axis.vlines(across, line["low"], line["high"], **style)
+        axis.set(title=f"{title_of(metric)} {arrow}", xlabel="Standard deviation of the noise")
+        axis.set_xticks(curves["sigma"].unique())
+    if (curves.loc[curves["quantity"] == "dummy_consistency", "mean"] > 0).any():
+        axes[1].set_yscale("log")
+    part.legend(*axes[0].get_legend_handles_labels(), loc="outside right center")
+
+
+@output("figure_14", "Robustness to noise")
+def layout(results: Results) -> Plot:
+    maps, scores = measures(results.scale)
+    about_maps = f"Maps of a birdhouse (or the first sample, if the data has none). {MAP_CAPTION}"
+    about_scores = (
+        "Noise is added after normalisation, and the class is the one predicted without it. The "
+        "paper scores one photo; the curves are means with 95% bootstrap intervals over those of "
+        "the first samples that every method has a score for. IG², a control, is IG squared."
+    )
+    rows = 6 if results.scale == "paper" else 3
+    return figure_of(
+        results,
+        Panel(maps, _draw_maps, 0.2 + 1.68 * rows, about_maps),
+        Panel(scores, _draw_scores, 2.4, about_scores, _curves),
+    )
+
+
+def _under_noise(results: Results, metric: str) -> tuple[pd.DataFrame, str]:
+    rows = results.measured(measures(results.scale)[1])["rows"].query("sigma > 0")
+    lost = f" Empty or failed: {(rows['status'] != 'ok').sum()} of {len(rows)} maps."
+    return _by_side(rows, metric), lost
+
+
+@claim(
+    "C.12",
+    "Under noise, DCAPM's DiffID keeps up with IG's.",
+    f"{NOISY} Holds if the 95% interval of IG's lead lies below {MARGIN:.0%} of IG's mean, and "
+    "does not if it lies above.",
+)
+def keeps_up(results: Results) -> Finding:
+    table, lost = _under_noise(results, "diffid")
+    limit = MARGIN * abs(estimate(table["IG"]).mean)
+    verdict, evidence = below(table["IG"] - table["DCAPM"], limit, "IG's lead")
+    return Finding(verdict, f"DiffID: {means(table)}. {evidence}{lost}")
+
+
+@claim("C.12", "Under noise, its Dummy Consistency beats IG's and FullGrad's.", f"{NOISY} {BEATS}")
+def consistent(results: Results) -> Finding:
+    table, lost = _under_noise(results, "dummy_consistency")
+    verdict, evidence = ahead(table, "DCAPM", ["IG", "FullGrad"], "Dummy Consistency")
+    return Finding(verdict, evidence + lost)
