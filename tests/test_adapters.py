@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 import dcapm
 from dcapm.quantus import explain_func
-from tests.networks import Awkward, Linear, tiny_bert
+from tests.networks import Awkward, Function, Linear, tiny_bert
 
 X = torch.rand(2, 3, 8, 8, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
 pytestmark = pytest.mark.filterwarnings("ignore:Setting .*hooks", "ignore:Input Tensor 0")
@@ -99,6 +99,13 @@ def test_captums_draws_follow_the_seed_and_disturb_no_generator(options):
 def test_what_captum_cannot_do_is_named(options, message):
     with pytest.raises(dcapm.DcapmError, match=message):
         through_captum(convolutional(), X, **options)
+
+
+def test_a_model_without_a_gradient_suits_only_perturbation_methods():
+    model = Function(lambda x: x.detach().flatten(1).sum(1))
+    assert through_captum(model, X, "FeatureAblation", 0, cells=2).status == ["ok", "ok"]
+    with pytest.raises(dcapm.DcapmError, match="no gradient"):
+        through_captum(model, X, "Saliency", 0)
 
 
 def test_the_runner_scores_captums_method_as_it_does_ours(run, small, results):

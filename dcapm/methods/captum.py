@@ -37,12 +37,14 @@ def attribute(
     pool: bool,
     cells: Annotated[int, Range(1, 1024)],
 ) -> Maps:
-    from captum.attr import NoiseTunnel
+    from captum.attr import GradientAttribution, NoiseTunnel
 
     if pool and batch.features.kind == "text":
         raise DcapmError("method.pool does not apply to a text: texts have different lengths.")
     score = net.score(batch)  # first, as it checks the model
     explainer = _explainer(_Logits(net, batch.features.kind == "text"), attributor, layer)
+    if isinstance(explainer, GradientAttribution):
+        net.gradient(batch[:1], batch.inputs[:1])  # says so if the model has none
     takes = inspect.signature(explainer.attribute).parameters
     explainer = NoiseTunnel(explainer) if noise_tunnel else explainer
     # YAML has no tuples, and Captum takes no lists for shapes.
@@ -59,7 +61,7 @@ def attribute(
         }
         keywords = {name: value for name, value in offered.items() if name in takes} | given
         try:
-            with _seeded(batch.seeds[row], inputs.device), torch.enable_grad():
+            with _seeded(batch.chances[row].seed, inputs.device), torch.enable_grad():
                 own = explainer.attribute(inputs, **keywords).detach()
         except (AssertionError, AttributeError, TypeError, RuntimeError) as error:
             raise DcapmError(
