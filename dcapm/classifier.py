@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from dcapm.accelerate import accelerated
 from dcapm.batch import Batch, Setting
 from dcapm.embeddings import OnEmbeddings, reads_text
-from dcapm.errors import DcapmError
+from dcapm.errors import DcapmError, out_of_memory
 from dcapm.hashing import generator
 from dcapm.layers import hooked
 from dcapm.replay import Replay, Work
@@ -172,7 +172,9 @@ class Classifier:
                 parts.append(work(slice(done, done + size)))
                 done += size
                 self.passes += size
-            except torch.OutOfMemoryError:
+            except (RuntimeError, MemoryError) as error:
+                if not out_of_memory(error):
+                    raise
                 if size == 1:
                     raise DcapmError(
                         "The device has too little memory for one input. Free it, or use the CPU."

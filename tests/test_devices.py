@@ -21,6 +21,8 @@ gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU
 @pytest.mark.parametrize(("name", "kind"), METHODS)
 def test_a_method_gives_the_same_map_on_a_gpu(name, kind):
     problem = Problem(kind, name)
+    if name == "guided_ig" and kind == "picture":  # on a blank one, rounding breaks its ties
+        problem.reference = torch.rand_like(problem.inputs)
     expected = problem.explain().attribution
     problem.model.cuda()
     assert (problem.explain().attribution - expected).abs().max() <= 1e-7 * expected.abs().max()
@@ -31,8 +33,9 @@ def test_a_method_gives_the_same_map_on_a_gpu(name, kind):
 def test_a_metric_gives_the_same_score_on_a_gpu(name, kind):
     problem = Problem(kind, "smoothgrad")
     result = problem.explain()
-    expected = dcapm.evaluate(problem.model, problem.inputs, result, name)
-    found = dcapm.evaluate(problem.model.cuda(), problem.inputs, result, name)
+    expected = problem.evaluate(result, name)
+    problem.model.cuda()
+    found = problem.evaluate(result, name)
     pd.testing.assert_frame_equal(found, expected, rtol=1e-5)
 
 
