@@ -208,7 +208,7 @@ class _Work:
                 self.writer.rows([self._begin(position) | {"status": "failed", "reason": error}])
             elif encoded is None:
                 self.mapped.append(position)
-                self.bar.total -= 1
+                self.bar.total = (self.bar.total or 0) - 1
             else:
                 row = self._begin(position)
                 note = _joined([row["note"], encoded.note])

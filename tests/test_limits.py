@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import dcapm
+from dcapm.ahead import ahead
 from dcapm.methods import load_method
 from dcapm.store import Store
 from tests.conftest import save_photo
@@ -103,6 +104,13 @@ def test_rows_are_not_rewritten_for_every_batch(run, small, monkeypatch):
     monkeypatch.setattr("dcapm.files.PATIENCE", 600)
     run(*small, *QUICK, "batch_size=1")
     assert sizes == [5]
+
+
+def test_reading_ahead_keeps_the_order_and_its_distance():
+    numbers = iter(range(100))
+    squares = ahead(lambda n: n * n, numbers, 5)
+    assert [next(squares) for _ in range(3)] == [0, 1, 4]
+    assert next(numbers) == 3 + 5
 
 
 FAULTS = {

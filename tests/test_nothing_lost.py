@@ -89,7 +89,8 @@ def test_after_a_kill_the_same_command_ends_with_the_same_rows(many, tuning, tmp
         again = {
             k: first.count(k) + second.count(k) - whole.count(k) for k in ("map", "score", "step")
         }
-        assert 0 <= again["map"] <= 2 and 0 <= again["score"] <= 2 * 2, again
+        in_flight = 2 + 2  # samples: the batch being computed, and one being written
+        assert 0 <= again["map"] <= in_flight and 0 <= again["score"] <= 2 * in_flight, again
         assert 0 <= again["step"] <= 1 + files.PATIENCE / pause, again
         assert not list(folder.glob("cache/checkpoints/*.unfinished"))
 
@@ -227,6 +228,11 @@ def test_too_little_memory_shrinks_the_batch(run, many, tmp_path, monkeypatch, w
     room = 0
     assert "even for one sample" in run(*many, code=1)
     assert len(stored(tmp_path)) == 20
+
+
+def test_too_little_memory_for_training_names_the_setting(run, tuning, monkeypatch):
+    monkeypatch.setattr(training, "_logits", lambda *_: exhaust_the_cpu())
+    assert "Lower dataset.training.batch_size" in run(*tuning, code=1)
 
 
 def flip_a_bit(path, place):

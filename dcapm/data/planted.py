@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
 from PIL import Image
@@ -50,7 +50,7 @@ class PlantedPhoto:
     def draw(self, filling: int = 0, placing: int = 0) -> bytes:
         random = self._random("filler", filling)
         canvas = _noise(random) if self.filler == "noise" else _unrelated(random)
-        photo = decode(self.photo.read(), (self.side, self.side))
+        photo = decode(cast(bytes, self.photo.read()), (self.side, self.side))
         canvas.paste(photo, self._corner(placing))
         file = io.BytesIO()
         canvas.save(file, "PPM")  # exact, with no time spent on compression
