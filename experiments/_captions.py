@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from dcapm.options import choices
+from dcapm.report.parts import Cell
 
 from ._compare import title_of
 from ._results import Source
@@ -17,6 +18,10 @@ FULL_SIZES |= {"coco": 5000, "waterbirds": 5794}
 
 def network(run: Run) -> str:
     return str(dict(run.settings).get("model.checkpoint") or title_of(run["model"]))
+
+
+def network_cell(run: Run) -> Cell:
+    return Cell(network(run), f"for {title_of(run.stands_for)}" if run.stands_for else "")
 
 
 def is_subset(source: Source) -> bool:

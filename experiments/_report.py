@@ -12,6 +12,7 @@ from dcapm.errors import cause
 from dcapm.files import write
 from dcapm.report.document import Entry, Judged, claims_markdown, page, styled
 from dcapm.report.formats import markdown_text
+from dcapm.report.parts import Plot, Table
 
 from ._artefacts import Artefact, Claim, Output
 from ._captions import caveats, setting
@@ -81,7 +82,13 @@ class Report:
         return f"{why.rstrip('.')}.", Results(self.stored, self.scale)
 
     def _entry(self, output: Output, problems: Sequence[str]) -> Entry:
-        made, results = self._attempt(output.name, output.function)
+        def drawn(results: Results) -> Table | Plot:
+            made = output.function(results)
+            if isinstance(made, Plot):  # some faults show only when a figure is drawn
+                made.figure.draw_without_rendering()
+            return made
+
+        made, results = self._attempt(output.name, drawn)
         numbered = re.fullmatch(r"(table|figure)_(\d+)", output.name)
         number = f"{numbered[1].title()} {int(numbered[2])}: " if numbered else ""
         title = number + output.title

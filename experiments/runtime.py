@@ -7,7 +7,7 @@ import pandas as pd
 from dcapm.report.statistics import estimate, interval
 
 from . import Cell, Measure, Missing, Results, Table, on, output
-from ._captions import network
+from ._captions import network_cell
 from ._timing import timed
 
 # A dataset, the paper's network, and what it prints for one RTX A6000: ms per step, and memory.
@@ -25,11 +25,11 @@ def layout(results: Results) -> Table:
     rows: list[list[Cell]] = []
     data: list[dict[str, Any]] = []
     for measure, (*_, step, memory) in zip(measures(results.scale), PAPER, strict=True):
-        name, before = network(measure.runs[0]), len(results.sources)
+        name, before = network_cell(measure.runs[0]), len(results.sources)
         try:
             machines = results.all_measured(measure)
         except Missing:
-            rows.append([Cell(name), Cell("not run"), *[Cell("")] * 4])
+            rows.append([name, Cell("not run"), *[Cell("")] * 4])
             continue
         for found, source in zip(machines, results.sources[before:], strict=True):
             seconds, steps = found["times"]["seconds"], found["times"]["steps"]
@@ -38,8 +38,12 @@ def layout(results: Results) -> Table:
             below = (f"n={len(steps)}", "", f"paper {step:.0f}*")
             cells = [Cell(interval(m), b) for m, b in zip(means.values(), below, strict=True)]
             held = Cell(f"{found['megabytes']:,.0f}", memory)
-            rows.append([Cell(name), Cell(source.hardware), *cells, held])
-            facts = {"network": name, "hardware": source.hardware, "megabytes": found["megabytes"]}
+            rows.append([name, Cell(source.hardware), *cells, held])
+            facts = {
+                "network": name.text,
+                "hardware": source.hardware,
+                "megabytes": found["megabytes"],
+            }
             data += [facts | {"quantity": key, **mean._asdict()} for key, mean in means.items()]
     if not data:
         raise Missing("Nothing has been timed")

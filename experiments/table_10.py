@@ -25,7 +25,7 @@ from . import (
     output,
     title_of,
 )
-from ._captions import is_subset, network
+from ._captions import is_subset, network_cell
 
 MARGIN = 0.02
 
@@ -80,8 +80,10 @@ def layout(results: Results) -> Table:
     rows, data = [], []
     for printed in PAPER:
         run = _run(printed, results.scale)
-        name = Cell(network(run), f"for {title_of(run.stands_for)}" if run.stands_for else "")
-        start, paper = [Cell(title_of(printed.dataset)), name], f"paper {printed.accuracy}"
+        start, paper = (
+            [Cell(title_of(printed.dataset)), network_cell(run)],
+            f"paper {printed.accuracy}",
+        )
         try:
             found = results.measured(_measure(printed, results.scale))
         except Missing:

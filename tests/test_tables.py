@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 from dataclasses import asdict
@@ -12,10 +13,12 @@ import pytest
 from dcapm.experiments import (
     Measure,
     Missing,
+    Plot,
     Results,
     _report,
     command,
     exactly,
+    output,
     scores,
     table_06,
     table_09,
@@ -27,6 +30,7 @@ from dcapm.experiments._protocol import METHODS, METRICS, by_method, imagenet
 from dcapm.experiments._results import Stored
 from dcapm.experiments._runs import kind_of, merged
 from dcapm.experiments._work import Work
+from matplotlib.figure import Figure
 from scipy.stats import pearsonr, spearmanr
 
 import dcapm
@@ -270,6 +274,20 @@ def test_published_results_are_labelled_and_never_pass_for_a_users_own(run, tmp_
     assert "1 runs" in run("tables", "table_12", "--plan")
 
 
+def test_a_figure_that_cannot_be_drawn_stops_nothing_else(monkeypatch, tmp_path):
+    def broken(results):
+        figure = Figure()
+        figure.suptitle(r"$\nonsense$")
+        return Plot(figure)
+
+    monkeypatch.setattr(table_12, "extra", output("broken", "Broken")(broken), raising=False)
+    for each in table_12.runs("quick"):
+        store(tmp_path / "out", each, SPREAD)
+    with pytest.raises(SystemExit, match="broken failed"):
+        command.main(["report", "table_12", f"output_dir={tmp_path}/out"])
+    assert (tmp_path / "out/report/table_12.csv").exists()
+
+
 def test_a_sweep_becomes_a_table_and_a_plot(run, small, results, tmp_path):
     sweep = [*small, "method=ig", "method.steps=2,4,16", "metric=[entropy,completeness]"]
     run("-m", *sweep)
@@ -309,13 +327,15 @@ def test_bad_arguments_are_explained(run, arguments, message):
 def test_smoke_makes_every_artefact_that_has_its_data(run, tmp_path):
     """All of them with $DCAPM_DATA. Without it, those on generated data, and the rest say why."""
     data = [f"data_dir={REAL_DATA}"] if REAL_DATA and os.path.isdir(REAL_DATA) else []
-    text = run("tables", "scale=smoke", *data)
+    run("tables", "scale=smoke", *data)
     report = tmp_path / "out/report"
     page = (report / "index.html").read_text("utf-8")
     names = [output.name for artefact in artefacts() for output in artefact.outputs]
-    absent = [name for name in names if "Not made." in (report / f"{name}.md").read_text("utf-8")]
+    texts = {name: (report / f"{name}.md").read_text("utf-8") for name in names}
+    absent = [name for name in names if "Not made." in texts[name]]
     assert all(f'id="{name}"' in page for name in names) and 'src="http' not in page
-    assert "planted" not in absent and (not absent or "Skipping" in text)
+    assert not {"planted", "figure_01"} & set(absent)
+    assert all(re.search("Found no|Could not load|bfloat16", texts[name]) for name in absent)
     for name in set(names) - set(absent):
         suffixes = {path.suffix for path in report.glob(f"{name}.*")}
         assert suffixes >= {".tex", ".csv"} or suffixes >= {".png", ".pdf"}
