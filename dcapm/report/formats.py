@@ -51,9 +51,9 @@ def latex(table: Table, name: str, title: str, caption: str) -> str:
     columns = "".join(rf"p{{{width:.2f}\linewidth}}" if wraps else "l" for wraps in prose)
     lines = [r"% Needs \usepackage[T1]{fontenc} and \usepackage{booktabs,graphicx,xcolor}"]
     for page, rows in enumerate(_pages(table.rows)):
-        head = rf"\caption{{{_tex(title)}. {_tex(caption)}}}\label{{tab:{name}}}"
+        head = rf"\caption{{{_tex(title)}}}\label{{tab:{name}}}"
         lines += [
-            r"\begin{table}[htbp]\centering\small",
+            r"\begin{table}[htbp]\centering\footnotesize",
             rf"{_tex(title)}, continued\par" if page else head,
             rf"\definecolor{{highlight}}{{HTML}}{{{HIGHLIGHT[1:].upper()}}}\fboxsep=1pt\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
@@ -64,6 +64,7 @@ def latex(table: Table, name: str, title: str, caption: str) -> str:
             *(_latex_row(row, len(prose)) for row in rows),
             r"\bottomrule",
             r"\end{tabular}}",
+            "" if page else rf"\par\smallskip\parbox{{\linewidth}}{{\scriptsize {_tex(caption)}}}",
             r"\end{table}",
         ]
     return "\n".join(lines) + "\n"
