@@ -96,7 +96,7 @@ def _starting() -> Iterator[None]:
         yield
         return
     thresholds = gc.get_threshold()
-    gc.set_threshold(1_000_000)
+    gc.set_threshold(*thresholds[:2], 1_000_000)  # young garbage still goes: this may fine-tune
     atexit.register(gc.freeze)
     try:
         yield

@@ -36,8 +36,8 @@ def commands(page):
     return [shlex.split(call[1], comments=True) for call in calls if call]
 
 
-# The page on extending needs its method installed first, and has a test of its own.
-OTHER_PAGES = [page for page in PAGES if page != "docs/extending.md"]
+# Two pages add files to the package, and are tested on a wheel that holds those.
+OTHER_PAGES = [page for page in PAGES if page not in ("docs/extending.md", "docs/tables.md")]
 RUNS = [
     pytest.param(words, id=" ".join(words)[:60])
     for page in OTHER_PAGES
@@ -110,13 +110,14 @@ def test_a_documented_command_runs_at_the_smallest_scale(words, run, workplace, 
     assert "--help" in words or set(results()["status"]) <= {"ok", "empty"}
 
 
+@pytest.mark.parametrize("words", [w for p in PAGES for w in commands(p) if w[:1] == ["tables"]])
+def test_a_documented_call_for_tables_is_understood(words, run):
+    assert "dcapm dataset=" in run(*words, "--dry-run") or "--measures" in words
+
+
 def test_the_documented_sweep_is_listed_tabulated_and_plotted(run, small_model, tmp_path):
-    sweep, listing, table = next(
-        found[at - 1 : at + 2]
-        for found in [commands("docs/running.md")]
-        for at, words in enumerate(found)
-        if words == ["runs"]
-    )
+    found = commands("docs/running.md")
+    sweep, listing, table = found[found.index(["runs"]) - 1 :][:3]
     run(*sweep, *small_model, "method.lr=0.2")
     assert len(run(*listing).splitlines()) == 1 + 3
     run(*table)
@@ -131,22 +132,32 @@ def test_the_constraints_pin_every_dependency_within_its_range():
         assert pins[needed.name] in needed.specifier
 
 
-def test_a_new_method_is_two_files_and_the_wheel_runs_outside_the_checkout(tmp_path, small):
-    source, installed = tmp_path / "source", tmp_path / "installed"
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """The unpacked wheel, with the method and the artefact that the docs add."""
+    source, installed = map(tmp_path_factory.mktemp, ("source", "installed"))
     for name in ("dcapm", "conf", "experiments"):
         shutil.copytree(ROOT / name, source / name)
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)
     (source / "dcapm/methods/dimmed.py").write_text(blocks("docs/extending.md")[0])
     (source / "conf/method/dimmed.yaml").write_text(blocks("docs/extending.md", "yaml")[0])
+    (source / "experiments/ig_steps.py").write_text(blocks("docs/tables.md")[0])
     build = "from setuptools.build_meta import build_wheel; build_wheel('.')"
     subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
     with zipfile.ZipFile(next(source.glob("*.whl"))) as wheel:
         wheel.extractall(installed)
     shutil.copytree(ROOT / "tests", installed / "tests")  # for the small network
+    return installed
+
+
+def test_the_wheel_holds_its_data_files(installed):
     assert (installed / "dcapm/py.typed").exists()
     published = {path.name for path in ROOT.glob("experiments/published/*/*")}
     assert {path.name for path in installed.glob("dcapm/experiments/published/*/*")} == published
+
+
+def test_a_new_method_is_two_files_and_the_wheel_runs_outside_the_checkout(installed, small):
     sweep, table = commands("docs/extending.md")
     code = f"""
 import sys, torch, dcapm, dcapm.cli
@@ -162,3 +173,17 @@ print(dcapm.explain(Function(lambda x: (x**2).sum(1)), x, "dimmed", copies=2).at
     )
     assert done.stdout.splitlines()[-2:] == ["[10.0, 10.0]", "[[1.5, 3.0]]"], done.stderr
     assert "dimmed" in (installed / "outputs/tables/dimmed.tex").read_text()
+
+
+def test_a_new_artefact_is_one_file(installed, real_data):
+    words = [
+        "tables",
+        "ig_steps",
+        "scale=smoke",
+        f"data_dir={real_data('flowers')}",
+        "output_dir=ig",
+    ]
+    command = [sys.executable, "-c", "import dcapm.cli; dcapm.cli.main()", *words]
+    done = subprocess.run(command, cwd=installed, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "50 steps" in next(installed.glob("ig/report/**/ig_steps.tex")).read_text()
