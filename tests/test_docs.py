@@ -175,6 +175,7 @@ print(dcapm.explain(Function(lambda x: (x**2).sum(1)), x, "dimmed", copies=2).at
     assert "dimmed" in (installed / "outputs/tables/dimmed.tex").read_text()
 
 
+@pytest.mark.slow
 def test_a_new_artefact_is_one_file(installed, real_data):
     words = [
         "tables",
