@@ -56,16 +56,16 @@ def test_the_listed_settings_repeat_each_run(run, small, tmp_path):
     (tmp_path / "photos" / "5.png").write_bytes(b"no picture")
     run(*small, "method=ig", "method.steps=2", "metric=diffid", "metric.diffid.fill=blur", code=1)
     _, ig, saliency = run("runs").splitlines()
-    assert ig.split()[1:5] == ["6", "(1", "failed)", "diffid"]
+    assert ig.split()[1:4] == ["6", "(1", "failed)"] and ig.endswith("'metric=[diffid]'")
     assert {"method.steps=2", "metric.diffid.fill=blur"} <= set(ig.split()) and "seed=" not in ig
-    name, samples, metrics, *settings = shlex.split(saliency)
+    name, samples, *settings = shlex.split(saliency)
     (tmp_path / "photos" / "5.png").unlink()
-    again = run(*settings, f"samples={samples}", f"metric={metrics}")
+    again = run(*settings, f"samples={samples}")
     assert "2 stored already" in again and name in again
 
     for record in (tmp_path / "out" / "runs").iterdir():
         record.unlink()
-    assert run("runs").count("no record") == 2
+    assert run("runs").count("its record or a choice is gone") == 2
 
 
 def test_a_sheet_is_drawn_again_only_if_it_is_outdated_or_damaged(run, small, tmp_path):
