@@ -14,7 +14,8 @@ PASS |= {"distilbert": 0.056, "bert": 0.11, "bert_large": 0.8, "mlp": 1e-5}
 OTHER_PASS = 0.2
 FORWARD = 0.4  # of such a pass
 FORWARDS = {"diffid": 19, "insertion": 29, "deletion": 29, "road": 60, "non_sensitivity": 101}
-REPEATS = ("steps", "references", "draws", "false_classes")  # options that multiply the passes
+# The options that multiply a method's passes.
+REPEATS = ("steps", "references", "draws", "false_classes", "rounds", "directions")
 TRAINING_SET = 3000
 
 
@@ -27,7 +28,8 @@ def per_sample(run: Run) -> float:
     kind = kind_of(config.dataset)
     given = {key: value for key, value in config.method.items() if key != "name"}
     options = load_method(run["method"], kind, given, config.scale).options
-    passes = math.prod(options.get(name, 1) for name in REPEATS)
+    repeats = (options.get(name, 1) for name in REPEATS)
+    passes = math.prod(len(value) if isinstance(value, list) else value for value in repeats)
     if {"lr", "max_steps"} <= options.keys():  # a cell falls on about every other step
         passes = min(2 / options["lr"], options["max_steps"])
     metrics = load_metrics(run.metrics, kind, config.scale, known=PLANTED)

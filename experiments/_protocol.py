@@ -21,7 +21,7 @@ from . import (
 
 BASELINES = ("ig", "eg", "saliency", "input_x_gradient", "fullgrad", "dga", "agi", "rfa", "lpi")
 METHODS = (*BASELINES, "dcapm")
-ADDED = ("gradcam", "smoothgrad", "guided_ig")
+ADDED = ("dcapm_plus", "gradcam", "smoothgrad", "guided_ig")
 CONTROLS = ("random", "centre")
 METRICS = ("diffid", "non_sensitivity", "dummy_consistency")
 

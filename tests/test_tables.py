@@ -17,6 +17,7 @@ from dcapm.experiments import (
     Results,
     _report,
     command,
+    dcapm_plus,
     exactly,
     output,
     scores,
@@ -215,6 +216,17 @@ def test_a_claim_about_two_datasets_needs_both(tmp_path):
         found = verdicts(tmp_path, "table_06")
         assert found["consistency"].verdict == found["competitive"].verdict == expected
         assert found["faithful"].verdict == "does not hold"
+
+
+def test_the_blur_fill_is_a_column_of_its_own(tmp_path):
+    for each in dcapm_plus.runs("quick"):
+        blurred, ours = "metric.diffid.fill" in dict(each.settings), each["method"] == "dcapm_plus"
+        wins = ours != (blurred and each["method"] in ("dcapm_plus", "fullgrad"))
+        store(tmp_path, each, SPREAD + wins + (ours / 2), weights=each["model"])
+    found = verdicts(tmp_path, "dcapm_plus")
+    assert found["beats_dcapm"].verdict == found["beats_on_transformers"].verdict == "holds"
+    assert found["beats_baselines"].verdict == "does not hold"
+    assert "blur fill: “DCAPM+” is worse than FullGrad (-0.500" in found["beats_baselines"].evidence
 
 
 def test_correlations_agree_with_scipy_and_do_not_count_a_photo_twice():

@@ -1,0 +1,140 @@
+"""Our variant, DCAPM+, beside the strongest baselines, and what each of its parts adds."""
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from . import (
+    BEATS,
+    Finding,
+    Results,
+    Run,
+    Table,
+    all_of,
+    attempt,
+    beats,
+    claim,
+    compare,
+    exactly,
+    on,
+    output,
+    stacked,
+    title_of,
+)
+from ._compare import tabulate
+from ._protocol import by_method
+
+OURS = title_of("dcapm_plus")
+COLUMNS = ("diffid", "diffid_blur", "road")
+ABLATIONS: dict[str, dict[str, Any]] = {
+    "Mean reference only": {"references.picture": ("mean",)},
+    "Blurred reference only": {"references.picture": ("blur",)},
+    "Fading out only": {"directions": ("out",)},
+    "Fading in only": {"directions": ("in",)},
+    "One round": {"rounds": 1},
+    "No steering": {"steering": 0},
+    "No smoothing": {"width": 0},
+    "Credit by slope": {"credit": "slope"},
+}
+VIT = {"model.checkpoint": "google/vit-base-patch16-224"}
+LAST_BLOCK = "vit.layers.11.layernorm_before"
+
+Runs = dict[str, Run]
+
+
+def convolutional(scale: str) -> dict[str, Runs]:
+    methods = ("dcapm_plus", "dcapm", "fullgrad", "gradcam")
+    bases = {name: on("imagenet", name, scale, keep=True) for name in ("resnet18", "resnet50")}
+    return {
+        title_of(k): by_method(run.scored("diffid", "road"), methods) for k, run in bases.items()
+    }
+
+
+def transformers(scale: str) -> dict[str, Runs]:
+    blocks = {}
+    if scale != "smoke":  # no small network has its layers
+        vit = exactly("imagenet", "huggingface", scale).set(VIT).scored("diffid")
+        blocks["ViT-B/16 on ImageNet"] = by_method(vit, ("dcapm_plus", "gradcam"))
+        blocks["ViT-B/16 on ImageNet"]["Grad-CAM, last block's norm"] = vit.using(
+            "gradcam", layer=LAST_BLOCK
+        )
+    reviews = on("imdb", "bert", scale).scored("diffid")
+    return blocks | {"IMDB": by_method(reviews, ("dcapm_plus", "ig"))}
+
+
+def ablations(scale: str) -> Runs:
+    base = on("imagenet", "resnet18", scale).scored("diffid")
+    every = {OURS: {}, **ABLATIONS}
+    return {name: base.using("dcapm_plus", **options) for name, options in every.items()}
+
+
+def _blurred(run: Run) -> Run:
+    return run.scored("diffid").set({"metric.diffid.fill": "blur"})
+
+
+def runs(scale: str) -> Iterable[Run]:
+    both = [*convolutional(scale).values(), ablations(scale)]
+    plain = [run for sides in (*both, *transformers(scale).values()) for run in sides.values()]
+    return plain + [_blurred(run) for sides in both for run in sides.values()]
+
+
+def _with_blur(results: Results, sides: Mapping[str, Run], partly: bool) -> dict[str, pd.DataFrame]:
+    """Paired rows, with the blur fill's DiffID, which is another run's, as one more column."""
+    wanted = {(name, False): run for name, run in sides.items()}
+    wanted |= {(name, True): _blurred(run) for name, run in sides.items()}
+    paired = results.paired(wanted, partly)
+    joined = {name: rows for (name, blur), rows in paired.items() if not blur}
+    for name in [name for name in joined if (name, True) in paired]:
+        joined[name] = joined[name].assign(diffid_blur=paired[name, True].get("diffid"))
+    return joined
+
+
+def _table(results: Results, sides: Runs, columns: tuple[str, ...]) -> Table:
+    return tabulate(_with_blur(results, sides, partly=True), list(sides), columns)
+
+
+@output("dcapm_plus", "DCAPM+ on convolutional networks")
+def layout(results: Results) -> Table:
+    blocks = convolutional(results.scale)
+    return stacked({k: partial(_table, results, sides, COLUMNS) for k, sides in blocks.items()})
+
+
+@output("dcapm_plus_transformers", "DCAPM+ on transformers")
+def on_transformers(results: Results) -> Table:
+    blocks = transformers(results.scale)
+    return stacked({name: partial(compare, results, sides) for name, sides in blocks.items()})
+
+
+@output("dcapm_plus_ablation", "What each part of DCAPM+ adds")
+def ablation(results: Results) -> Table:
+    table = _table(results, ablations(results.scale), (*COLUMNS[:2], "steps"))
+    table.caption += " Each row changes one option. Steps count the gradient passes."
+    return table
+
+
+def _against(results: Results, *others: str) -> Finding:
+    def among(sides: Runs) -> Finding:
+        chosen = {name: sides[name] for name in (OURS, *others)}
+        return beats(_with_blur(results, chosen, partly=False), OURS, *COLUMNS)
+
+    return all_of({k: attempt(among, sides) for k, sides in convolutional(results.scale).items()})
+
+
+@claim("", "On ResNets, DCAPM+ is more faithful than DCAPM by both DiffIDs and by ROAD.", BEATS)
+def beats_dcapm(results: Results) -> Finding:
+    return _against(results, "DCAPM")
+
+
+@claim("", "On ResNets, it is more faithful than FullGrad and Grad-CAM by all three.", BEATS)
+def beats_baselines(results: Results) -> Finding:
+    return _against(results, "FullGrad", "Grad-CAM")
+
+
+@claim("", "On transformers, its DiffID beats Grad-CAM's on photos and IG's on reviews.", BEATS)
+def beats_on_transformers(results: Results) -> Finding:
+    def among(sides: Runs) -> Finding:
+        return beats(results.paired(sides), OURS, "diffid")
+
+    return all_of({k: attempt(among, sides) for k, sides in transformers(results.scale).items()})
