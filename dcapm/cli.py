@@ -61,7 +61,7 @@ def compose(overrides: Iterable[str]) -> Config:
 
 
 def _composed(overrides: Iterable[str]) -> Any:
-    arguments = [_quoted(argument, sweep=False) for argument in overrides]
+    arguments = _overrides(overrides, sweep=False)
     _check_choices(arguments)
     try:
         with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
@@ -108,7 +108,7 @@ def _starting() -> Iterator[None]:
 def _launch(arguments: list[str]) -> None:
     _check_choices(arguments)
     sweep = [argument for argument in arguments if argument in ("-m", "--multirun")]
-    rest = [_quoted(argument, bool(sweep)) for argument in arguments if argument not in sweep]
+    rest = _overrides((argument for argument in arguments if argument not in sweep), bool(sweep))
     sys.argv[1:] = sweep + rest  # Hydra takes no flag between overrides
     hydra.main(str(CONF), "config", version_base="1.3")(_job)()
 
@@ -174,6 +174,28 @@ def _check_choices(arguments: list[str]) -> None:
                     raise unknown(group, name, choices(group))
 
 
+def _overrides(arguments: Iterable[str], sweep: bool) -> list[str]:
+    """The arguments as Hydra needs them."""
+    overrides = []
+    for argument in arguments:
+        key, _, value = argument.partition("=")
+        # Hydra would merge a list into a default such as {default: [...], smoke: [...]}, and fail.
+        if value.startswith("[") and key not in GROUPS and key in _settings():
+            overrides += [f"~{key}", f"+{argument}"]
+        else:
+            overrides.append(_quoted(argument, sweep))
+    return overrides
+
+
+def _settings() -> list[str]:
+    """The keys of all choices in all groups."""
+    keys = [*GROUPS, *flattened(read_conf("config"))]
+    for group in GROUPS:
+        for name in choices(group):
+            keys += flattened({group: read_conf(f"{group}/{name}")})
+    return keys
+
+
 def _quoted(argument: str, sweep: bool) -> str:
     """Let paths and names be typed as in any command. Hydra's grammar stops at é or a bracket."""
     key, _, value = argument.partition("=")
@@ -196,13 +218,10 @@ def _reworded(error: Exception) -> str:
         return f"{message.partition('.')[0]}. Choose it without the +."
     if message.startswith("Could not append"):
         return "A setting that exists takes no +: write key=value."
-    if not message.startswith("Could not override '"):
+    if not message.startswith(("Could not override '", "Could not delete")):
         advice = "Settings are typed as key=value; quote a value with symbols: key='\"a, b\"'."
         return f"{message.rstrip('.')}. {advice}"
-    keys = [*GROUPS, *flattened(read_conf("config"))]
-    for group in GROUPS:
-        for name in choices(group):
-            keys += flattened({group: read_conf(f"{group}/{name}")})
+    keys = _settings()
     if quoted.startswith(("method.arguments.", "model.arguments.")):
         return f"Unknown setting {quoted!r}. To add an argument, write +{quoted}=..."
     hint = " It belongs to another choice." if quoted in keys else suggestion(quoted, keys)

@@ -29,8 +29,8 @@ from ._protocol import by_method
 OURS = title_of("dcapm_plus")
 COLUMNS = ("diffid", "diffid_blur", "road")
 ABLATIONS: dict[str, dict[str, Any]] = {
-    "Mean reference only": {"references.picture": ("mean",)},
-    "Blurred reference only": {"references.picture": ("blur",)},
+    "Mean reference only": {"references": ("mean",)},
+    "Blurred reference only": {"references": ("blur",)},
     "Fading out only": {"directions": ("out",)},
     "Fading in only": {"directions": ("in",)},
     "One round": {"rounds": 1},

@@ -81,3 +81,8 @@ def test_a_sheet_is_drawn_again_only_if_it_is_outdated_or_damaged(run, small, tm
     for number in range(5):
         save_photo(tmp_path / "photos" / f"{number}.png", 9 + number)
     assert sheet()[2] != drawn
+
+
+def test_a_list_replaces_a_default_that_depends_on_the_scale(run, small, results):
+    run("-m", *small, "method=saliency", "metric=diffid", "metric.diffid.fractions=[0.5],[0.2,0.4]")
+    assert {tuple(value) for value in results()["diffid.fractions"]} == {(0.5,), (0.2, 0.4)}
