@@ -89,7 +89,7 @@ def attribute(
     )
     first = both[number + len(number) * fades_in]
     last = both[number + len(number) * ~fades_in].replace(left=0 * whole)
-    real = (mask.down(features.spread(batch.present)[sample].to(inputs)) > 0).to(inputs)
+    real = first.energy + last.energy > 0
 
     def unit(values: Tensor, power: int, weight: Tensor = real) -> Tensor:
         return _ratio(
@@ -112,7 +112,7 @@ def attribute(
             weight = weight * moved.sqrt() * (unit(smooth(slope, 1.6), 1).relu() + 0.5)
         plain, weight = (mask.up(part) * live for part in (plain, smooth(weight, 1)))
         # Where the score changed with no gradient to show for it, all that moved share alike.
-        blind = mask.up(moved * real) * features.spread(features.signed(span.abs()) > 0)
+        blind = mask.up(moved) * features.spread(features.signed(span.abs()) > 0)
         weight = weight.where(_sum(weight) > 0, blind)
         return plain + (change - _sum(plain)) * _ratio(weight, _sum(weight))
 
@@ -121,12 +121,12 @@ def attribute(
         point, earlier = first, unit(evidence, 2)
         for step in range(steps):
             drive = unit(unit(pull(point), 2) + earlier, 2, point.left * real)
-            movable = (point.energy + first.energy + last.energy > 0).to(whole)
-            speed = drive.relu() ** steering * movable
-            left = _advanced(point.left, speed, reach / steps * _sum(real))
+            speed = drive.relu() ** steering * real
+            left = _advanced(point.left, speed, reach / steps * _sum(real * whole))
             if step == 0:
-                left = left.where(~per_sample(fades_in, left), 1 - FIRST_STRETCH * movable)
+                left = left.where(~per_sample(fades_in, left), 1 - FIRST_STRETCH * real.to(left))
             before, point = point, visit(left)
+            real |= point.energy > 0
             total += shares(before, point)
             evidence += pull(point).unflatten(0, (count, paths)).mean(1)[sample]
         total += shares(point, last)

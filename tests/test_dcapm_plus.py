@@ -1,0 +1,107 @@
+"""What docs/dcapm-plus.md promises of `dcapm_plus`."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+import dcapm
+from dcapm.features import KINDS
+from tests.networks import Awkward, Function, Linear, mlp
+from tests.test_contracts import Problem
+from tests.test_peers import pretrained
+
+
+def centred(logits, target):
+    return logits[..., target] - logits.mean(-1)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("credit", ["evidence", "slope"])
+def test_the_map_sums_to_the_change_in_score(kind, credit):
+    result = Problem(kind, "dcapm_plus").explain(credit=credit, rounds=2, steps=3)
+    change = result.score_start - result.score_end
+    assert change.abs().max() > 1e-2
+    torch.testing.assert_close(result.attribution.flatten(1).sum(1), change)
+
+
+def test_both_scores_can_be_computed_again_from_the_model():
+    model, x = Awkward().double().eval(), torch.rand(2, 3, 12, 10).double()
+    result = dcapm.explain(model, x, "dcapm_plus", trace=True)
+    for row, target in enumerate(result.target):
+        ends = result.trace[row]["references"]
+        assert ends.shape == (2, 3, 12, 10)
+        torch.testing.assert_close(result.score_start[row], centred(model(x)[row], target))
+        torch.testing.assert_close(result.score_end[row], centred(model(ends), target).mean())
+
+
+@given(st.integers(0, 1000))
+def test_a_linear_model_gets_its_own_terms(seed):
+    torch.manual_seed(seed)
+    weights, (x, reference) = torch.randn(3, 6).double(), torch.randn(2, 1, 6).double()
+    result = dcapm.explain(Linear(weights), x, "dcapm_plus", 1, reference)
+    torch.testing.assert_close(result.attribution, (weights[1] - weights.mean(0)) * (x - reference))
+
+
+def test_pixels_that_the_model_ignores_get_exactly_nothing():
+    inner, x = Awkward().double(), torch.rand(2, 3, 16, 16).double()
+    result = dcapm.explain(nn.Sequential(nn.ZeroPad2d((0, -6, 0, 0)), inner), x, "dcapm_plus")
+    assert not result.attribution[..., 10:].any()
+    assert result.attribution[..., :10].all()
+
+
+def test_a_dummy_column_changes_nothing_for_the_others():
+    inner, x = mlp(5), torch.randn(4, 7).double()
+    wide = nn.Sequential(nn.ConstantPad1d((0, -2), 0), inner)
+    other = torch.cat([x[:, :5], 9 * torch.randn(4, 2)], 1)
+    first, second = (dcapm.explain(wide, each, "dcapm_plus").attribution for each in (x, other))
+    torch.testing.assert_close(first, second)
+    torch.testing.assert_close(
+        first[:, :5], dcapm.explain(inner, x[:, :5], "dcapm_plus").attribution
+    )
+    assert not first[:, 5:].any()
+
+
+def test_a_constant_added_to_all_logits_changes_nothing():
+    model, x = Awkward().double(), torch.rand(2, 3, 12, 10).double()
+    before = dcapm.explain(model, x, "dcapm_plus")
+    model.head.bias.data -= 50
+    after = dcapm.explain(model, x, "dcapm_plus")
+    torch.testing.assert_close(after.attribution, before.attribution)
+    torch.testing.assert_close(after.score_end, before.score_end)
+
+
+def test_a_change_that_no_gradient_shows_is_still_credited():
+    step = Function(lambda x: (x[:, 0] > 0.5).double() + 0 * x.sum(1))
+    result = dcapm.explain(step, torch.tensor([[1.0, 0.0]]).double(), "dcapm_plus")
+    assert result.attribution.tolist() == [[pytest.approx(0.5), 0]]
+
+
+def test_only_a_constant_model_gets_an_empty_map():
+    x = torch.randn(50, 5).double()
+    assert set(dcapm.explain(mlp(), x, "dcapm_plus").status) == {"ok"}
+    assert set(dcapm.explain(Function(lambda x: 2 + 0 * x.sum(1)), x, "dcapm_plus").status) == {"empty"}
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 12, 10), (1, 5)])
+def test_the_default_takes_at_most_60_passes(shape):
+    model, rows = Awkward() if len(shape) == 4 else mlp().float(), []
+    model.register_forward_hook(lambda _, args, logits: rows.append(len(logits)))
+    result = dcapm.explain(model, torch.rand(shape), "dcapm_plus", target=0)
+    assert sum(rows) == result.steps[0] <= 60
+
+
+def test_a_blurred_reference_is_refused_for_a_table():
+    with pytest.raises(dcapm.DcapmError, match="is for pictures"):
+        dcapm.explain(mlp(), torch.randn(1, 5).double(), "dcapm_plus", references=["blur"])
+
+
+@pytest.mark.slow
+def test_a_real_map_survives_rounding_but_not_random_weights():
+    model, x = pretrained("resnet18")
+    result = dcapm.explain(model, x, "dcapm_plus")
+    alone = dcapm.explain(model, x, "dcapm_plus", batch_size=1).attribution
+    assert torch.cosine_similarity(result.attribution.flatten(1), alone.flatten(1)).min() > 0.99
+    scores = dcapm.evaluate(model, x, result, {"randomisation": {"blocks": 1}})
+    assert scores["randomisation"].max() < 0.7
