@@ -181,4 +181,4 @@ def _sum(values: Tensor) -> Tensor:
 
 
 def _ratio(values: Tensor, size: Tensor) -> Tensor:
-    return values / size.masked_fill(size == 0, math.inf)
+    return values / size.to(values).masked_fill(size == 0, math.inf)
