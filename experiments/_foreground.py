@@ -37,6 +37,7 @@ End = Literal["top", "bottom"]
 FRACTIONS: dict[End, float] = {"top": 0.3, "bottom": 0.2}
 CHEAP = ("ig", "saliency", "input_x_gradient", "fullgrad", "dcapm")
 SHORT = {"Input x Gradient": "I x G"}
+HIDDEN = np.array([0.34, 0.71, 0.91])[:, None, None]  # photos hold too much white and black
 CONTROL, AREA = "centre", "Whole photo"
 PROXY = "The objects that COCO annotates count as foreground, whichever class is explained."
 
@@ -106,11 +107,7 @@ def _draw_photos(end: End, part: SubFigure, values: Values) -> None:
         draw_picture(under[0], photo)
         for place, heat in enumerate(values["maps"][number]):
             draw_heat(above[place + 1], heat)
-            draw_picture(under[place + 1], np.where(values[end][number, place], photo, 1))
-    for axis in axes[1::2, 1:].flat:  # a frame, as what is left out is white
-        axis.set_axis_on()
-        axis.set(xticks=[], yticks=[])
-        axis.spines[:].set(visible=True, linewidth=0.3)
+            draw_picture(under[place + 1], np.where(values[end][number, place], photo, HIDDEN))
 
 
 def _draw_shares(end: End, part: SubFigure, values: Values) -> None:
@@ -128,7 +125,8 @@ def draw(results: Results, end: End) -> Plot:
     maps, shares = measures(results.scale)
     about_maps = (
         f"Each method's map for the predicted class, and under it the photo's pixels in the map's "
-        f"{_name(end)}; ties are broken at random. {MAP_CAPTION} I x G is Input x Gradient."
+        f"{_name(end)}, on blue; ties are broken at random. {MAP_CAPTION} I x G is Input x "
+        "Gradient. IG and DCAPM fade the photo to black, so they give dark pixels little."
     )
     about_shares = (
         f"The paper judges such pixels by eye, and the chart counts them. {PROXY} The centre prior "

@@ -43,7 +43,7 @@ def figure_of(results: Results, *panels: Panel, width: float = WIDTH) -> Plot:
         data = panel.data(values) if panel.data else data
     captions = [panel.caption for panel, _ in stored]
     captions += [f"A panel is left out. {reason}." for reason in dict.fromkeys(reasons)]
-    return Plot(figure, " ".join(captions), data)
+    return Plot(figure, " ".join(filter(None, captions)), data)
 
 
 def grid(part: SubFigure, rows: Sequence[str], columns: Sequence[str]) -> np.ndarray:

@@ -35,7 +35,10 @@ NEAR_ZERO = (
     f"Holds if the 95% interval over networks of its mean share lies below {ALMOST_ZERO:.0%}, and "
     "does not if it lies above. Empty maps have no share."
 )
-STEADIER = f"{BY_NETWORK} The other reading first scales each map to a sum of 1 over x1 and x2."
+STEADIER = (
+    "The paper gives no measure, so ours is how far the credit to x1 and x2 ranges when x3 alone "
+    f"moves. {BY_NETWORK} The other reading first scales each map to a sum of 1 over x1 and x2."
+)
 
 
 def toy_run(dataset: str, scale: str) -> Run:

@@ -20,7 +20,7 @@ def almost_zero(results: Results) -> Finding:
 
 
 @claim(
-    "D.4", "On Circles, DCAPM gives noise less than IG and Input x Gradient do.", _toy.BY_NETWORK
+    "D.4", "On Circles, DCAPM credits noise less than IG and Input x Gradient do.", _toy.BY_NETWORK
 )
 def less_noise(results: Results) -> Finding:
     return _toy.less_noise(results, "circles")

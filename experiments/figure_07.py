@@ -20,7 +20,7 @@ def almost_zero(results: Results) -> Finding:
 
 
 @claim(
-    "C.2", "On TwoMoons, DCAPM gives noise less than IG and Input x Gradient do.", _toy.BY_NETWORK
+    "C.2", "On TwoMoons, DCAPM credits noise less than IG and Input x Gradient do.", _toy.BY_NETWORK
 )
 def less_noise(results: Results) -> Finding:
     return _toy.less_noise(results, "twomoons")

@@ -1,5 +1,6 @@
 """Figure 8 (C.5): DCAPM on Waterbirds, by the fit of bird and place and by the answer."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ CASES = {  # by whether the place fits the bird, and whether the answer is right
     (False, True): "Conflicting, right",
     (False, False): "Conflicting, wrong",
 }
-PER_CASE = {"smoke": 1, "quick": 4, "paper": 50}
+PER_CASE = {"smoke": 1, "quick": FEWEST, "paper": 50}
 SHOWN = 2
 INSET = 0.2
 PROXY = (
@@ -75,21 +76,20 @@ def examples(job: Job) -> dict[str, Any]:
 
 def measures(scale: str) -> tuple[Measure, Measure]:
     runs = [on("waterbirds", "resnet50", scale).set(samples=8 if scale == "smoke" else 5794)]
-    return Measure(examples, runs, private=True, seconds=20), Measure(margins, runs, seconds=40)
+    return Measure(examples, runs, private=True, seconds=20), Measure(margins, runs, seconds=60)
 
 
 def _draw_photos(part: SubFigure, values: Values) -> None:
-    axes = grid(part, list(CASES.values()), [""] * 2 * SHOWN)
-    pairs = [iter(row.reshape(-1, 2)) for row in axes]
+    axes = grid(part, [""] * SHOWN, [title for name in CASES.values() for title in (name, "")])
+    free = [iter(pairs) for pairs in axes.reshape(SHOWN, len(CASES), 2).swapaxes(0, 1)]
     columns = (values[name] for name in ("places", "groups", "photos", "maps"))
     for place, group, photo, heat in zip(*columns, strict=True):
-        left, right = next(pairs[place])
+        left, right = next(free[place])
         draw_picture(left, photo.astype(float))
         draw_heat(right, heat, photo.astype(float))
-        left.set_title(group, size=8, pad=3)
-    for row in pairs:
-        for left, _ in row:
-            left.text(1, 0.5, "no such photo", ha="center", color="grey", in_layout=False)
+        left.text(0.5, -0.03, group, size=7, ha="center", va="top", transform=left.transAxes)
+    for left, _ in itertools.chain(*free):
+        left.text(0.5, 0.5, "no such photo", size=7, ha="center", color="grey")
 
 
 def _draw_shares(part: SubFigure, values: Values) -> None:
@@ -107,7 +107,7 @@ def layout(results: Results) -> Plot:
     )
     return figure_of(
         results,
-        Panel(shown, _draw_photos, 5.6, about),
+        Panel(shown, _draw_photos, 2.85, about),
         Panel(
             counted,
             _draw_shares,

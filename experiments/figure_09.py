@@ -109,8 +109,9 @@ def layout(results: Results) -> Plot:
         f"that has the highest logit for that class. {MAP_CAPTION}"
     )
     about_effects = (
-        "The paper does not name its photo, so we draw a ball into photos of golden retrievers "
-        f"and the nearest breeds, and the same ball in grey as a control. {SPREAD}"
+        "The paper does not name its photo, so we draw a ball into photos of dogs, and the same "
+        "ball in grey as a control. The dogs are golden retrievers as far as the data has them, "
+        f"and then related breeds. An empty map has no share. {SPREAD}"
     )
     return figure_of(
         results,

@@ -98,7 +98,7 @@ def layout(results: Results) -> Plot:
     return figure_of(
         results,
         Panel(path, _draw_masks, 1.2, about),
-        Panel(private, lambda part, v: _draw_pictures(part, v["photo"], values["masks"]), 1.02, ""),
+        Panel(private, lambda part, v: _draw_pictures(part, v["photo"], values["masks"]), 1.1, ""),
         Panel(path, _draw_scores, 1.7, "Dots mark the steps shown.", lambda _: scores),
     )
 

@@ -151,8 +151,8 @@ def statistics(results: Results) -> Table:
         rows.append([name, str(tables["mean"][name].count()), *cells])
     caption = (
         f"{WHAT} Each statistic is taken per photo and averaged, with a 95% bootstrap interval. "
-        f"Entropy is in bits over {BINS} equal bins. The paper gives neither its bins, its photos "
-        "nor the output that it differentiates, so its values are not comparable in size."
+        f"Entropy is in bits over {BINS} equal bins. The paper gives neither its bins nor its way "
+        "of pooling photos, so its entropies and extremes are not comparable with ours."
     )
     return Table(["Layer", "n", *STATISTICS.values()], rows, caption, summary(**tables))
 

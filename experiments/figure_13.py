@@ -149,7 +149,7 @@ def they_occur(results: Results) -> Finding:
 
 @claim(
     "C.10",
-    "DCAPM's path meets less of them than the straight one.",
+    "DCAPM's path meets weaker dummy interactions than the straight one.",
     f"{BY_NETWORK} The other reading multiplies each jump by x3's step, which the paper omits.",
 )
 def fewer(results: Results) -> Finding:
@@ -162,7 +162,7 @@ def fewer(results: Results) -> Finding:
 
 @claim(
     "",
-    "DCAPM meets fewer dummy interactions than a straight path cut at the same logit.",
+    "DCAPM meets weaker dummy interactions than a straight path cut at the same logit.",
     BY_NETWORK,
 )
 def fewer_than_cut(results: Results) -> Finding:

@@ -23,6 +23,7 @@ from ._samples import as_maps, batch_of, importance, items_of, of_class, photos,
 BIRDHOUSE = "n02843684"
 METRICS = ("diffid", "dummy_consistency")
 SIDES = {"IG": ("ig", 1), "DCAPM": ("dcapm", 1), "FullGrad": ("fullgrad", 1), "IG²": ("ig", 2)}
+LEVELS = {"smoke": 2, "quick": 3, "paper": 6}
 MARGIN = 0.2
 NOISY = "A photo's scores are averaged over the levels of noise above 0."
 
@@ -31,8 +32,8 @@ def noisy(job: Job, items: list[Item]) -> Iterator[tuple[float, Batch]]:
     """One draw of noise per photo at growing strengths. The target stays the clean photo's."""
     clean = batch_of(job, items)
     noise = torch.stack([clean.noise(row, "added") for row in range(len(clean))])
-    for sigma in np.linspace(0, 1, {"smoke": 2, "quick": 3, "paper": 6}[job.config.scale]):
-        yield float(sigma), batch_of(job, clean.inputs + sigma * noise, clean.target)
+    for sigma in np.linspace(0, 1, LEVELS[job.config.scale]).tolist():
+        yield sigma, batch_of(job, clean.inputs + sigma * noise, clean.target)
 
 
 def scored(*jobs: Job) -> dict[str, Any]:
@@ -58,7 +59,7 @@ def measures(scale: str) -> tuple[Measure, Measure]:
     runs = [base.using(method, power=power) for method, power in SIDES.values()]
     return (
         Measure(example, [run.set(samples=1) for run in runs[:3]], private=True, seconds=15),
-        Measure(scored, [run.scored(*METRICS) for run in runs], seconds=220),
+        Measure(scored, [run.scored(*METRICS) for run in runs], seconds=200),
     )
 
 
@@ -95,7 +96,8 @@ def _draw_scores(part: SubFigure, values: Values) -> None:
             axis.plot(across, line["mean"], marker="os^D"[place], ms=4, label=side, **style)
             axis.vlines(across, line["low"], line["high"], **style)
         axis.set(title=f"{title_of(metric)} {arrow}", xlabel="Standard deviation of the noise")
-        axis.set_xticks(curves["sigma"].unique())
+        ticks = [f"{sigma:g}\nn={n}" for sigma, n in zip(line["sigma"], line["n"], strict=True)]
+        axis.set_xticks(line["sigma"], ticks)
     if (curves.loc[curves["quantity"] == "dummy_consistency", "mean"] > 0).any():
         axes[1].set_yscale("log")
     part.legend(*axes[0].get_legend_handles_labels(), loc="outside right center")
@@ -108,12 +110,12 @@ def layout(results: Results) -> Plot:
     about_scores = (
         "Noise is added after normalisation, and the class is the one predicted without it. The "
         "paper scores one photo; the curves are means with 95% bootstrap intervals over those of "
-        "the first samples that every method has a score for. IG², a control, is IG squared."
+        "the first samples that every method has a score for. IG², a control, is IG squared with "
+        "its signs kept."
     )
-    rows = 6 if results.scale == "paper" else 3
     return figure_of(
         results,
-        Panel(maps, _draw_maps, 0.2 + 1.68 * rows, about_maps),
+        Panel(maps, _draw_maps, 0.2 + 1.68 * LEVELS[results.scale], about_maps),
         Panel(scores, _draw_scores, 2.4, about_scores, _curves),
     )
 
@@ -137,7 +139,9 @@ def keeps_up(results: Results) -> Finding:
     return Finding(verdict, f"DiffID: {means(table)}. {evidence}{lost}")
 
 
-@claim("C.12", "Under noise, its Dummy Consistency beats IG's and FullGrad's.", f"{NOISY} {BEATS}")
+@claim(
+    "C.12", "Under noise, DCAPM's Dummy Consistency beats IG's and FullGrad's.", f"{NOISY} {BEATS}"
+)
 def consistent(results: Results) -> Finding:
     table, lost = _under_noise(results, "dummy_consistency")
     verdict, evidence = ahead(table, "DCAPM", ["IG", "FullGrad"], "Dummy Consistency")
