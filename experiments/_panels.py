@@ -57,6 +57,7 @@ def grid(part: SubFigure, rows: Sequence[str], columns: Sequence[str]) -> np.nda
         axis.set_title(name, size=8, pad=3, parse_math=False)
     for axis in axes.flat:
         axis.set_axis_off()
+        axis.set_box_aspect(1)  # also where nothing is drawn
     return axes
 
 

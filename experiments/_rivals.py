@@ -1,6 +1,7 @@
 """Verdicts and plots for a measured table with one column per method and one row per sample."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,8 @@ from matplotlib.axes import Axes
 from dcapm.report.statistics import ALPHA, estimate, interval, leads
 
 from . import COLOURS, Finding, judge
+
+DOTS: dict[str, Any] = {"ms": 2.5, "mew": 0, "alpha": 0.6, "clip_on": False, "in_layout": False}
 
 
 def means(table: pd.DataFrame) -> str:
@@ -46,7 +49,7 @@ def draw_spread(axis: Axes, table: pd.DataFrame, label: str) -> None:
         values, found = column.dropna(), estimate(column)
         heights = line + np.linspace(-0.25, 0.25, len(values))
         colour = COLOURS[name == "DCAPM"]
-        axis.plot(values, heights, "o", color=colour, ms=2.5, mew=0, alpha=0.6, clip_on=False)
+        axis.plot(values, heights, "o", color=colour, **DOTS)
         axis.plot([found.low, found.high], [line, line], color="black", lw=1.2)
         axis.plot(found.mean, line, "|", color="black", ms=9, mew=1.5)
         names.append(f"{name} (n={found.n})")

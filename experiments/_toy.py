@@ -148,16 +148,14 @@ def draw(results: Results, dataset: str) -> Plot:
     axes = top.subplots(1, 3, sharex=True, sharey=True)
     points, labels = values["points"][:, :2], np.array(values["labels"])
     draw_margin(axes[0], values)
-    for label, marker in enumerate("o^"):
-        axes[0].scatter(
-            *points[labels == label].T, 5, ("black", "white")[label], marker, ec="k", lw=0.3
-        )
+    for label, (marker, colour) in enumerate((("o", "black"), ("^", "white"))):
+        axes[0].scatter(*points[labels == label].T, s=5, c=colour, marker=marker, ec="k", lw=0.3)
     axes[0].set(title="(a) The first network", ylabel="x2")
     for axis, letter, name in zip(axes[1:], "bc", ("IG", "DCAPM"), strict=True):
         draw_margin(axis, values, filled=False)
         empty = np.isnan(values[name])
-        axis.scatter(*points[empty].T, 7, "darkgrey", "x", lw=0.5)
-        dots = axis.scatter(*points[~empty].T, 7, values[name][~empty], vmin=0, vmax=0.1)
+        axis.scatter(*points[empty].T, s=7, c="darkgrey", marker="x", lw=0.5)
+        dots = axis.scatter(*points[~empty].T, s=7, c=values[name][~empty], vmin=0, vmax=0.1)
         axis.set_title(f"({letter}) {name}: {empty.mean():.0%} empty")
     top.colorbar(dots, ax=axes, label="Share of x3", extend="max", format=PercentFormatter(1, 0))
 

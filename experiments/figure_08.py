@@ -101,10 +101,7 @@ def _draw_shares(part: SubFigure, values: Values) -> None:
 @output("figure_08", "Waterbirds by group and answer")
 def layout(results: Results) -> Plot:
     shown, counted = measures(results.scale)
-    about = (
-        "DCAPM's maps for the predicted class, on the first photos of each case. Aligned: the "
-        f"place is the usual one for the bird. {MAP_CAPTION}"
-    )
+    about = f"DCAPM's maps for the predicted class, on each case's first photos. {MAP_CAPTION}"
     return figure_of(
         results,
         Panel(shown, _draw_photos, 2.85, about),
@@ -112,7 +109,7 @@ def layout(results: Results) -> Plot:
             counted,
             _draw_shares,
             1.3,
-            f"{PROXY} {SPREAD}",
+            f"Aligned: the place is the usual one for the bird. {PROXY} {SPREAD}",
             lambda values: summary(share_near_edges=values["shares"]),
         ),
     )
