@@ -8,9 +8,11 @@ import pandas as pd
 import torch
 from matplotlib.figure import SubFigure
 
-from dcapm.batch import Batch
+from dcapm.batch import Batch, Maps
+from dcapm.classifier import Classifier
 from dcapm.data import Item
 from dcapm.job import Job
+from dcapm.methods import Method
 from dcapm.metrics import Case
 from dcapm.report.drawing import MAP_CAPTION, draw_picture
 from dcapm.report.statistics import estimate
@@ -28,6 +30,14 @@ MARGIN = 0.2
 NOISY = "A photo's scores are averaged over the levels of noise above 0."
 
 
+class Unsigned(Method):
+    """Like DCAPM's weighting, a plain square loses the signs, which `power` keeps."""
+
+    def explain(self, net: Classifier, batch: Batch) -> Maps:
+        found = super().explain(net, batch)
+        return found.replace(attribution=found.attribution.abs())
+
+
 def noisy(job: Job, items: list[Item]) -> Iterator[tuple[float, Batch]]:
     """One draw of noise per photo at growing strengths. The target stays the clean photo's."""
     clean = batch_of(job, items)
@@ -40,7 +50,8 @@ def scored(*jobs: Job) -> dict[str, Any]:
     rows = []
     for sigma, batch in noisy(jobs[0], items_of(jobs[0])):
         for side, job in zip(SIDES, jobs, strict=True):
-            case = Case(batch, job.method.explain(job.net, batch), job.net, job.method)
+            method = job.method if job.method.power == 1 else Unsigned(**vars(job.method))
+            case = Case(batch, method.explain(job.net, batch), job.net, method)
             columns = {m.name: [s["values"][m.name] for s in m.score(case)] for m in job.metrics}
             facts = {"photo": batch.index, "sigma": sigma, "side": side, "status": case.maps.status}
             rows.append(pd.DataFrame(columns, dtype=float).assign(**facts))
@@ -110,8 +121,8 @@ def layout(results: Results) -> Plot:
     about_scores = (
         "Noise is added after normalisation, and the class is the one predicted without it. The "
         "paper scores one photo; the curves are means with 95% bootstrap intervals over those of "
-        "the first samples that every method has a score for. IG², a control, is IG squared with "
-        "its signs kept."
+        "the first samples that every method has a score for. IG², a control, is the plain square of "
+        "IG's map."
     )
     return figure_of(
         results,

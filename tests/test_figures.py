@@ -167,6 +167,17 @@ def test_noise_has_its_strength_and_leaves_the_target_alone(job, small):
         assert torch.equal(batch.target, levels[0].target)
 
 
+def test_the_squared_control_has_no_signs(job, small):
+    ig = job(*small, "method=ig", "samples=2")
+    batch = batch_of(ig, items_of(ig))
+    plain = ig.method.explain(ig.net, batch).attribution
+    control = figure_14.Unsigned(**vars(replace(ig.method, power=2)))
+    assert (plain < 0).any()
+    torch.testing.assert_close(
+        control.explain(ig.net, batch).attribution, plain**2, atol=0, rtol=1e-4
+    )
+
+
 def test_where_paths_end_agrees_with_explain(job, small):
     ours = job(*small, "samples=5", "method.lr=0.05")
     inputs, network = batch_of(ours, items_of(ours)).inputs, ours.model.network
