@@ -1,0 +1,51 @@
+"""The cells along which DCAPM+ steers: a fine grid over a picture, a text's tokens, or columns."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from dcapm.features import Features, per_sample
+
+MOST_CELLS = 56  # per side of a picture
+
+
+class Cells:
+    def __init__(self, features: Features, like: Tensor, width: float) -> None:
+        side = min(MOST_CELLS, *like.shape[-2:])
+        self.mask = Features(features.kind, features.map_shape).mask(like, side)
+        sigma = width * side if features.kind == "picture" else 0
+        self._place = torch.arange(side).to(like) / sigma if sigma else None
+
+    def smooth(self, values: Tensor, widths: float = 1) -> Tensor:
+        """Spread each of a picture's cells over its neighbours, by a Gaussian cut at the border."""
+        if self._place is None:
+            return values
+        spread = (-(((self._place[:, None] - self._place) / widths) ** 2) / 2).softmax(0)
+        return spread @ values @ spread.T
+
+
+def total(values: Tensor) -> Tensor:
+    """Each row's sum, in a shape that broadcasts over it."""
+    return per_sample(values.flatten(1).sum(1), values)
+
+
+def ratio(values: Tensor, size: Tensor) -> Tensor:
+    """Zero where `size` is."""
+    return values / size.to(values).masked_fill(size == 0, math.inf)
+
+
+def unit(values: Tensor, weight: Tensor, power: int = 2) -> Tensor:
+    """Scaled so that the weighted mean of |values|^power is 1."""
+    values = ratio(values, per_sample(values.flatten(1).abs().amax(1), values))  # or it underflows
+    return ratio(values, ratio(total(values.abs() ** power * weight), total(weight)) ** (1 / power))
+
+
+def decayed(left: Tensor, speed: Tensor, amount: Tensor) -> Tensor:
+    """Let each cell of `left` decay at its `speed`, until their sum has fallen by `amount`."""
+    amount = torch.minimum(amount, 0.9 * total(left * (speed > 0)))
+    time = torch.zeros_like(amount)
+    for _ in range(8):  # Newton's method, which here never overshoots
+        rest = left * torch.exp(-time * speed)
+        time += ratio(amount - total(left - rest), total(rest * speed))
+    return left * torch.exp(-time * speed)
