@@ -58,9 +58,12 @@ def explain(
     seed, precision = convert(Seed, seed, "seed"), convert(Precision, precision, "precision")
     with frozen(model):
         net = Classifier(model, precision, batch_size)
-        chosen = load_method(method, kind_of(net, inputs, extras["attention_mask"]), options)
+        kind = kind_of(net, inputs, extras["attention_mask"])
+        chosen = load_method(method, kind, options)
+        if reference is not None and chosen.with_reference:
+            chosen = load_method(method, kind, chosen.with_reference | options)
         if chosen.one_pass and len(inputs) < 16:  # the copy would cost more than it saves
-            net = Classifier(model, precision, batch_size, accelerate=False)
+            net.accelerate = False
         batch = _batch(net, inputs, chosen, target, reference, seed, trace, **extras)
         if chosen.needs_unit_range:
             pictures = batch.setting.normalisation.undo(batch.inputs)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import nullcontext
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
@@ -34,7 +35,7 @@ def pick(values: Tensor, classes: Tensor) -> Tensor:
 class Classifier:
     """A frozen network in eval mode (see `layers.frozen`), as logits and input gradients.
 
-    With `accelerate`, passes run on a rewritten copy, so a classifier must not outlive a change of
+    While `accelerate` is set, passes run on a rewritten copy, so a classifier must not outlive a change of
     the weights. `network` is always the plain one.
     """
 
@@ -57,7 +58,7 @@ class Classifier:
         # Whether logits are too coarse to tell a small fall from a small rise.
         self.coarse = precision == "mixed" or self.dtype in (torch.float16, torch.bfloat16)
         large = sum(weight.numel() for weight in weights) >= WORTH_A_COPY
-        self._accelerate = accelerate and large and self.dtype == torch.float32
+        self.accelerate = accelerate and large and self.dtype == torch.float32
         self._fast: nn.Module | None = None
         self._replay = Replay()
         self._checked = False
@@ -139,6 +140,10 @@ class Classifier:
 
         return self._chunked(run, points)
 
+    def plain_logits(self, points: Tensor, attention_mask: Tensor | None) -> Tensor:
+        """One pass of the plain network, in the caller's grad mode, for another library's hooks."""
+        return self._forward(points, attention_mask, nullcontext)
+
     def _tracked(
         self, points: Tensor, mask: Tensor | None, watch: Callable[[], Any] | None = None
     ) -> tuple[Tensor, Tensor]:
@@ -194,8 +199,8 @@ class Classifier:
                 masks = None if mask is None else mask[:1].expand(len(inputs), -1)
                 return self._call(network, inputs, masks)
 
-        if self._accelerate and not watch:
-            self._accelerate = False
+        if self.accelerate and not watch:
+            self.accelerate = False
             # Not the sample itself: whichever comes first may be blank or broken. Two, because
             # a `.view` that needs contiguous tensors can pass on one.
             noise = torch.randn(2, *points.shape[1:], generator=generator("probe")).to(points)

@@ -54,7 +54,8 @@ def main(folder: Path) -> None:
     model: Any = timm.create_model("hf-hub:timm/resnet18.tv_in1k", pretrained=True)
     model.eval().requires_grad_(False).to(device)
     card = model.pretrained_cfg
-    photos = np.stack([Image.open(path).resize((224, 224)) for path in sorted(folder.iterdir())])
+    resized = (Image.open(path).resize((224, 224)) for path in sorted(folder.iterdir()))
+    photos = np.stack([np.asarray(photo) for photo in resized])
     inputs = torch.from_numpy((photos / 255 - card["mean"]) / card["std"]).permute(0, 3, 1, 2)
     rows = []
     for x in inputs.float().contiguous().to(device).split(size):

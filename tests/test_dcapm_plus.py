@@ -105,3 +105,9 @@ def test_a_real_map_survives_rounding_but_not_random_weights():
     assert torch.cosine_similarity(result.attribution.flatten(1), alone.flatten(1)).min() > 0.99
     scores = dcapm.evaluate(model, x, result, {"randomisation": {"blocks": 1}})
     assert scores["randomisation"].max() < 0.7
+
+
+def test_a_reference_that_the_caller_passes_is_the_one_used():
+    model, x = Awkward().double().eval(), torch.rand(1, 3, 12, 10).double()
+    result = dcapm.explain(model, x, "dcapm_plus", 2, reference=0.25)
+    torch.testing.assert_close(result.score_end, centred(model(torch.full_like(x, 0.25)), 2))

@@ -58,6 +58,11 @@ class Method:
     def one_pass(self) -> bool:
         return getattr(self.module, "ONE_PASS", False)
 
+    @property
+    def with_reference(self) -> dict[str, Any]:
+        """The options under which a method that has its own references takes the caller's."""
+        return getattr(self.module, "WITH_REFERENCE", {})
+
     def check(self, network: nn.Module) -> None:
         """Refuse a network that the method is not defined on."""
         if hasattr(self.module, "check"):

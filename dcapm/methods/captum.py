@@ -3,7 +3,7 @@
 import inspect
 import random
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import numpy as np
@@ -81,7 +81,7 @@ class _Logits(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         mask = inputs.new_ones(inputs.shape[:2], dtype=torch.bool) if self.text else None
-        return self.net._forward(inputs, mask, nullcontext)
+        return self.net.plain_logits(inputs, mask)
 
 
 def _explainer(model: _Logits, attributor: str, layer: str | None) -> Any:

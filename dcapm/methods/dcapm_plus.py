@@ -15,6 +15,7 @@ from dcapm.options import Range, Share
 
 REVISION = 1
 FIRST_STRETCH = 0.1  # of a path that fades in: the gradient at a blank input is a poor guide
+WITH_REFERENCE = {"references": ["given"], "steps": 14}
 Reference = Literal["given", "mean", "blur"]
 Credit = Literal["evidence", "slope"]
 
