@@ -121,8 +121,8 @@ def layout(results: Results) -> Plot:
     about_scores = (
         "Noise is added after normalisation, and the class is the one predicted without it. The "
         "paper scores one photo; the curves are means with 95% bootstrap intervals over those of "
-        "the first samples that every method has a score for. IG², a control, is the plain square of "
-        "IG's map."
+        "the first samples that every method has a score for. IG², a control, is the plain "
+        "square of IG's map."
     )
     return figure_of(
         results,
