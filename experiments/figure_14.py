@@ -70,7 +70,7 @@ def measures(scale: str) -> tuple[Measure, Measure]:
     runs = [base.using(method, power=power) for method, power in SIDES.values()]
     return (
         Measure(example, [run.set(samples=1) for run in runs[:3]], private=True, seconds=15),
-        Measure(scored, [run.scored(*METRICS) for run in runs], seconds=200),
+        Measure(scored, [run.scored(*METRICS) for run in runs], seconds=240),
     )
 
 
