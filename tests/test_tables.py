@@ -21,6 +21,7 @@ from dcapm.experiments import (
     exactly,
     output,
     scores,
+    squared,
     table_06,
     table_09,
     table_12,
@@ -227,6 +228,18 @@ def test_the_blur_fill_is_a_column_of_its_own(tmp_path):
     assert found["beats_dcapm"].verdict == found["beats_on_transformers"].verdict == "holds"
     assert found["beats_baselines"].verdict == "does not hold"
     assert "blur fill: “DCAPM+” is worse than FullGrad (-0.500" in found["beats_baselines"].evidence
+
+
+def test_the_squared_control_is_judged_without_its_signs(tmp_path, monkeypatch):
+    for label, each in squared.sides("quick").items():
+        store(tmp_path, each, SPREAD if label == "DCAPM" else 100 * SPREAD)
+    assert verdicts(tmp_path, "squared")["consistency"].verdict == "not run"
+    rows = pd.DataFrame({"sample_id": map(str, range(N)), "dummy_consistency": SPREAD / 2})
+    found = {"rows": rows.assign(status="ok", missing="")[::-1], "weights": "weights"}
+    monkeypatch.setattr(Results, "measured", lambda *_: found)
+    assert verdicts(tmp_path, "squared")["consistency"].verdict == "does not hold"
+    found["weights"] = "other weights"
+    assert verdicts(tmp_path, "squared")["consistency"].verdict == "not run"
 
 
 def test_correlations_agree_with_scipy_and_do_not_count_a_photo_twice():
