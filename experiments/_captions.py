@@ -11,6 +11,7 @@ from ._results import Source
 from ._runs import Run
 
 PAPER_SAMPLES = 500
+MANY_UNSCORED = 0.05  # a verdict names a method that leaves this share of its samples out
 # The splits that the paper draws its samples from. For Flowers, a tenth of its 4,317 photos.
 FULL_SIZES = {"imagenet": 50_000, "flowers": 431, "oxford_pet": 3669, "imdb": 25_000}
 FULL_SIZES |= {"coco": 5000, "waterbirds": 5794}
@@ -46,7 +47,20 @@ def caveats(sources: Sequence[Source]) -> str:
     standing = [s.run for s in sources if s.run.stands_for]
     found = [f"{network(run)} stands in for {title_of(run.stands_for)}" for run in standing]
     found += [f"subset of {title_of(s.run['dataset'])}" for s in sources if is_subset(s)]
-    return "; ".join(dict.fromkeys([*found, *_unverified(sources)]))
+    return "; ".join(dict.fromkeys([*found, *_unverified(sources), *_selective(sources)]))
+
+
+def _selective(sources: Sequence[Source]) -> list[str]:
+    """A method that has no score for its hard samples looks better than it is."""
+    shares: dict[str, float] = {}
+    for source in sources:
+        method = title_of(source.run["method"])
+        shares[method] = max(shares.get(method, 0), source.unscored / source.n)
+    return [
+        f"{method} lacks a score for up to {share:.0%} of the samples, which are left out"
+        for method, share in shares.items()
+        if share >= MANY_UNSCORED
+    ]
 
 
 def _setup(source: Source) -> str:

@@ -60,11 +60,15 @@ def close_to(sides: Mapping[str, pd.DataFrame], ours: str, column: str, share: f
         inside = -share < found.low and found.high < share
         outside = found.low > share or found.high < -share
         change = f"{found.mean:+.1%} [{found.low:+.1%}, {found.high:+.1%}]" if found.n > 1 else "?"
-        evidence = f"changes by {change}, n={found.n}."
+        evidence = f"changes by {change}, {_count(found.n, len(table))}."
         findings[side] = judge(
             found.n >= FEWEST and inside, found.n >= FEWEST and outside, evidence
         )
     return all_of(findings)
+
+
+def _count(scored: int, samples: int) -> str:
+    return f"n={scored}" if scored == samples else f"n={scored} of {samples}"
 
 
 def _all_scored(sides: Mapping[str, pd.DataFrame], column: str) -> pd.DataFrame:
@@ -87,7 +91,8 @@ def beats(sides: Mapping[str, pd.DataFrame], ours: str, *columns: str) -> Findin
         groups: dict[str, list[str]] = {}
         for (name, side), lead in tested.items():
             if name == column:
-                text = f"{side} ({number(lead.mean, sign=True)}, n={lead.n})" if lead.n else side
+                count = _count(lead.n, len(pairs[name, side][0]))
+                text = f"{side} ({number(lead.mean, sign=True)}, {count})" if lead.n else side
                 groups.setdefault(outcomes[name, side], []).append(text)
         said = "; ".join(f"{outcome} {', '.join(names)}" for outcome, names in groups.items())
         evidence.append(f"{QUANTITIES[column].title}: “{ours}” is {said}.")

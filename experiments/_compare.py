@@ -57,7 +57,7 @@ QUANTITIES = {
 
 HOW_TO_READ = (
     "Means with 95% bootstrap intervals, over the n samples that have a score. Bold: significantly "
-    "better than every other row that has one."
+    "better than every other row, each on the samples where both have a score."
 )
 NOT_COMPARABLE = (
     "Paper values marked * are on an unknown scale: not comparable with ours in size, only in "

@@ -24,9 +24,10 @@ TITLE = "DCAPM: the paper's tables, figures and claims"
 TESTS = (
     "Runs are compared on the same samples. Significant means p < 0.05 in two-sided paired "
     "permutation tests of the mean, adjusted after Benjamini and Hochberg within one column of a "
-    "table or one comparison of a claim. Empty and failed maps have no scores. A claim "
-    "depends on our reading if it holds under one choice that the paper leaves open and does not "
-    "under another. It is inconclusive if the evidence meets neither side of its rule."
+    "table or one comparison of a claim. Empty and failed maps have no scores, and a pair is "
+    "tested where both have one. A claim depends on our reading if it holds under one choice that "
+    "the paper leaves open and does not under another. It is inconclusive if the evidence meets "
+    "neither side of its rule."
 )
 SMOKE = "scale=smoke cuts paths and metrics short, so these numbers only show that the code runs."
 Made = TypeVar("Made")

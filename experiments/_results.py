@@ -31,6 +31,7 @@ class Source(NamedTuple):
     notes: list[str]
     hardware: str
     training: dict[str, Any]
+    unscored: int = 0  # of the n: their map is empty or failed, or one of its scores is undefined
 
 
 class Stored:
@@ -104,11 +105,20 @@ class Results:
     def sources_of(self, run: Run, rows: pd.DataFrame) -> list[Source]:
         self.names.add(rows["run"].iloc[0])
         records = [self.stored.records.get(name) for name in rows["record"].unique()]
-        size = int(rows["dataset_size"].iloc[0])
+        unscored = rows["status"] != "ok"
+        for name in run.metrics:
+            unscored |= _is_undefined(rows, name)
         return [
-            Source(run, len(rows), size, r["notes"], r["environment"]["hardware"], training)
-            for r in filter(None, records)
-            for training in [r["model"]["training"]]
+            Source(
+                run,
+                len(rows),
+                int(rows["dataset_size"].iloc[0]),
+                record["notes"],
+                record["environment"]["hardware"],
+                record["model"]["training"],
+                int(unscored.sum()),
+            )
+            for record in filter(None, records)
         ]
 
     def measured(self, measure: Measure) -> dict[str, Any]:
@@ -152,9 +162,13 @@ def same_samples(sides: Mapping[Side, pd.DataFrame]) -> dict[Side, pd.DataFrame]
     return {side: rows.loc[common] for side, rows in sides.items()}
 
 
+def _is_undefined(rows: pd.DataFrame, column: str) -> pd.Series:
+    return ("; " + rows["missing"]).str.contains(f"; {column}: ", regex=False)
+
+
 def is_scored(rows: pd.DataFrame, column: str) -> pd.Series:
     """Where a score was attempted: it has a value, or a reason for having none."""
-    tried = ("; " + rows["missing"]).str.contains(f"; {column}: ", regex=False)
+    tried = _is_undefined(rows, column)
     if column in rows:
         tried |= rows[column].notna()
     return (tried | (rows["status"] != "ok")) & (tried.any() or (rows["status"] != "ok").all())

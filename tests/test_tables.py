@@ -200,6 +200,15 @@ def test_verdicts_follow_their_rule(tmp_path):
     assert verdict() == "depends on our reading"
 
 
+def test_a_verdict_says_how_many_samples_its_winner_left_out(tmp_path):
+    for label, each in by_method(imagenet("quick", "entropy"), METHODS).items():
+        store(tmp_path, each, [*[np.nan] * 18, *SPREAD[18:]] if label == "DCAPM" else SPREAD * 2)
+    found = verdicts(tmp_path, "figure_10")["sparsest"]
+    assert found.verdict == "holds" and "n=12 of 30" in found.evidence
+    assert found.caveats.count("lacks") == 1
+    assert "DCAPM lacks a score for up to 60%" in found.caveats
+
+
 @pytest.mark.parametrize(
     ("factors", "expected"),
     [([1.1], "holds"), ([0.7], "does not hold"), ([0.9, 1.5], "inconclusive")],
