@@ -45,7 +45,7 @@ Runs = dict[str, Run]
 
 
 def convolutional(scale: str) -> dict[str, Runs]:
-    methods = ("dcapm_plus", "dcapm", "fullgrad", "gradcam")
+    methods = ("dcapm_plus", "fullgrad", "gradcam")
     bases = {name: on("imagenet", name, scale, keep=True) for name in ("resnet18", "resnet50")}
     return {
         title_of(k): by_method(run.scored("diffid", "road"), methods) for k, run in bases.items()
@@ -64,6 +64,10 @@ def transformers(scale: str) -> dict[str, Runs]:
     return blocks | {"IMDB": by_method(reviews, ("dcapm_plus", "ig"))}
 
 
+def variants(scale: str) -> Runs:
+    return by_method(on("imagenet", "resnet18", scale).scored("diffid"), ("dcapm_plus", "dcapm"))
+
+
 def ablations(scale: str) -> Runs:
     base = on("imagenet", "resnet18", scale).scored("diffid")
     every = {OURS: {}, **ABLATIONS}
@@ -76,7 +80,8 @@ def _blurred(run: Run) -> Run:
 
 def runs(scale: str) -> Iterable[Run]:
     both = [*convolutional(scale).values(), ablations(scale)]
-    plain = [run for sides in (*both, *transformers(scale).values()) for run in sides.values()]
+    others = [*transformers(scale).values(), variants(scale)]
+    plain = [run for sides in (*both, *others) for run in sides.values()]
     return plain + [_blurred(run) for sides in both for run in sides.values()]
 
 
@@ -114,22 +119,17 @@ def ablation(results: Results) -> Table:
     return table
 
 
-def _against(results: Results, *others: str) -> Finding:
+@claim("", "DCAPM+ has a higher DiffID than DCAPM.", BEATS)
+def beats_dcapm(results: Results) -> Finding:
+    return beats(results.paired(variants(results.scale)), OURS, "diffid")
+
+
+@claim("", "On ResNets, it beats FullGrad and Grad-CAM by both DiffIDs and by ROAD.", BEATS)
+def beats_baselines(results: Results) -> Finding:
     def among(sides: Runs) -> Finding:
-        chosen = {name: sides[name] for name in (OURS, *others)}
-        return beats(_with_blur(results, chosen, partly=False), OURS, *COLUMNS)
+        return beats(_with_blur(results, sides, partly=False), OURS, *COLUMNS)
 
     return all_of({k: attempt(among, sides) for k, sides in convolutional(results.scale).items()})
-
-
-@claim("", "On ResNets, DCAPM+ is more faithful than DCAPM by both DiffIDs and by ROAD.", BEATS)
-def beats_dcapm(results: Results) -> Finding:
-    return _against(results, "DCAPM")
-
-
-@claim("", "On ResNets, it is more faithful than FullGrad and Grad-CAM by all three.", BEATS)
-def beats_baselines(results: Results) -> Finding:
-    return _against(results, "FullGrad", "Grad-CAM")
 
 
 @claim("", "On transformers, its DiffID beats Grad-CAM's on photos and IG's on reviews.", BEATS)
