@@ -208,7 +208,7 @@ def _revision(group: str, name: str) -> int | None:
     return import_module(f"dcapm.{group}.{name}").REVISION if known else None
 
 
-def as_frame(table: pa.Table) -> "pd.DataFrame":
+def as_frame(table: pa.Table, outdated_scores: bool = True) -> "pd.DataFrame":
     """Stored rows with their options and scores spread into columns."""
     import pandas as pd
 
@@ -218,10 +218,10 @@ def as_frame(table: pa.Table) -> "pd.DataFrame":
         ["method", "revision", "options", "scores"]
     ].values:
         scores = json.loads(text)
+        valid = {n: each for n, each in scores.items() if each["revision"] == current("metrics", n)}
+        scores = scores if outdated_scores else valid
         settings = {f"{m}.{k}": v for m, each in scores.items() for k, v in each["options"].items()}
-        outdated = revision != current("methods", method) or any(
-            each["revision"] != current("metrics", name) for name, each in scores.items()
-        )
+        outdated = revision != current("methods", method) or len(valid) < len(scores)
         extras.append(
             score_columns(scores) | json.loads(options) | settings | {"outdated": outdated}
         )
@@ -236,12 +236,21 @@ def as_frame(table: pa.Table) -> "pd.DataFrame":
 
 def load_results(output_dir: str | Path = "outputs") -> "pd.DataFrame":
     """Every stored row: one per run and sample, with a column per option and per score."""
-    folder = Path(output_dir).expanduser()
+    return as_frame(_all_rows(Path(output_dir).expanduser()))
+
+
+def current_results(folder: Path) -> "pd.DataFrame":
+    """As `load_results`, less a changed method's rows and a changed metric's scores."""
+    rows = as_frame(_all_rows(folder), outdated_scores=False)
+    return rows[~rows["outdated"].astype(bool)] if len(rows) else rows
+
+
+def _all_rows(folder: Path) -> pa.Table:
     if not folder.is_dir():
         raise DcapmError(f"There is no folder {folder.absolute()}.")
     tables = [_read(path) for path in sorted((folder / "rows").glob("[!.]*.parquet"))]
     table = pa.concat_tables([SCHEMA.empty_table(), *tables])
-    return as_frame(table.sort_by([("run", "ascending"), ("position", "ascending")]))
+    return table.sort_by([("run", "ascending"), ("position", "ascending")])
 
 
 def load_attribution(row: Mapping[str, Any], output_dir: str | Path = "outputs") -> Tensor:

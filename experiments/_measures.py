@@ -56,6 +56,7 @@ class Measure:
         key = digest(content, [source["hardware"] for source in sources if self.timed])
         path = Path(f"{self.stem(folder)}-{key[:10]}.json")
         if path.exists():
+            path.touch()  # of measures that are equally large, a report shows the newest
             return
         values = self.function(*jobs)
         if arrays := {k: v for k, v in values.items() if isinstance(v, np.ndarray)}:
@@ -65,7 +66,7 @@ class Measure:
         frames = {k: v.to_dict("list") for k, v in values.items() if isinstance(v, pd.DataFrame)}
         plain = {key: value for key, value in values.items() if key not in arrays | frames}
         record = {"format": FORMAT, "sources": sources, "arrays": bool(arrays)}
-        record |= {"frames": frames, "values": plain}
+        record |= {"runs": [job.run for job in jobs], "frames": frames, "values": plain}
         write(path, json.dumps(record).encode())  # last, as it marks the measure as taken
 
     def stored(self, folder: Path) -> list[Path]:

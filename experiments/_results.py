@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import pandas as pd
 
 from dcapm.errors import DcapmError, cause
-from dcapm.store import load_results
+from dcapm.store import current_results
 
 from ._measures import Measure, read
 from ._runs import Run, signature
@@ -35,23 +35,27 @@ class Source(NamedTuple):
 
 
 class Stored:
-    """The current rows and the records of one `output_dir`."""
+    """The current rows and the records of one `output_dir`.
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.records = {path.stem: _record(path) for path in (folder / "runs").glob("[!.]*.json")}
+    `fresh` names the runs that are known to belong to the present data and weights.
+    """
+
+    def __init__(self, folder: Path, fresh: Collection[str] = ()) -> None:
+        self.folder, self.fresh = folder, set(fresh)
+        paths = _newest_first(folder.glob("runs/[!.]*.json"))
+        self.records = {path.stem: _record(path) for path in paths}
         self.runs: dict[str, pd.DataFrame] = {}
-        rows = load_results(folder) if folder.is_dir() else pd.DataFrame()
+        rows = current_results(folder) if folder.is_dir() else pd.DataFrame()
         if len(rows):
-            rows = rows[~rows["outdated"].astype(bool)].set_index("sample_id", drop=False)
+            rows = rows.set_index("sample_id", drop=False)
             self.runs = {str(name): run for name, run in rows.rename_axis(None).groupby("run")}
-        self._names: dict[str, set[str]] = defaultdict(set)
+        self._names: dict[str, list[str]] = defaultdict(list)
         self._configs: dict[str, list[dict[str, Any]]] = defaultdict(list)
-        for _, record in sorted(self.records.items()):
+        for record in self.records.values():
             if record["run"] in self.runs:
                 self._configs[record["run"]].append(record["config"])
                 try:
-                    self._names[signature(record["config"])].add(record["run"])
+                    self._names[signature(record["config"])].append(record["run"])
                 except (DcapmError, ImportError):
                     continue  # made with a method or an option that this version lacks
 
@@ -60,8 +64,13 @@ class Stored:
         return self._configs[name]
 
     def matching(self, run: Run) -> list[pd.DataFrame]:
-        """Stored runs with these settings, the largest last. Their data or weights differ."""
-        return sorted((self.runs[name] for name in sorted(self._names[run.signature])), key=len)
+        """Stored runs with these settings, the newest first. Their data or weights differ."""
+        names = dict.fromkeys(self._names[run.signature])
+        return [self.runs[name] for name in [n for n in names if n in self.fresh] or names]
+
+
+def _newest_first(paths: Iterable[Path]) -> list[Path]:
+    return sorted(paths, key=lambda path: (-path.stat().st_mtime_ns, path))
 
 
 def _record(path: Path) -> dict[str, Any]:
@@ -92,7 +101,7 @@ class Results:
             for rows in self.stored.matching(run):
                 if not run.metrics or any(is_scored(rows, name).any() for name in run.metrics):
                     setup = (rows["dataset_fingerprint"].iloc[0], rows["weights"].iloc[0])
-                    setups[setup][side] = rows
+                    setups[setup][side] = max(setups[setup].get(side, rows), rows, key=len)
         fitting = [same_samples(s) for s in setups.values() if partly or len(s) == len(runs)]
         found = max(fitting, key=lambda sides: _evidence(sides, runs), default={})
         if not any(len(rows) for rows in found.values()):
@@ -122,11 +131,13 @@ class Results:
         ]
 
     def measured(self, measure: Measure) -> dict[str, Any]:
-        """What a measure's function returned: of several, the one with the most samples."""
+        """What a measure's function returned: of several, the newest with the most samples."""
         return self.all_measured(measure, 1)[0]
 
     def all_measured(self, measure: Measure, most: int | None = None) -> list[dict[str, Any]]:
-        records = {path: read(path) for path in measure.stored(self.stored.folder)}
+        records = {path: read(path) for path in _newest_first(measure.stored(self.stored.folder))}
+        fresh = {p: r for p, r in records.items() if set(r.get("runs", [""])) <= self.stored.fresh}
+        records = fresh or records
         if not records and measure.private:
             raise Missing("It shows the dataset's content, so it needs the data and your own runs")
         if not records:

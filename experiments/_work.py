@@ -10,7 +10,7 @@ from typing import Any
 
 from dcapm.allocator import keep_freed_memory
 from dcapm.errors import DcapmError, cause
-from dcapm.job import Loaded, prepare
+from dcapm.job import Job, Loaded, prepare
 from dcapm.runner import run as execute
 
 from . import _cost
@@ -38,6 +38,7 @@ class Work:
         self.runs = sorted(merged(run for runs in self.needs.values() for run in runs), key=_setup)
         self.unavailable: dict[str, str] = {}  # why a setup's data or network cannot be had
         self.failures: list[str] = []
+        self.fresh: set[str] = set()  # the names of the runs on the present data and weights
         self._loaded: Loaded = {}
         self._open: set[str] = set()  # the setups in `_loaded`
 
@@ -103,13 +104,18 @@ class Work:
             self._open.add(setup)
         return True
 
+    def _job(self, run: Run) -> Job:
+        job = prepare(run.config, self._loaded)
+        self.fresh.add(job.run)
+        return job
+
     def _run(self, run: Run) -> None:
-        rows = execute(prepare(run.config, self._loaded)).rows
+        rows = execute(self._job(run)).rows
         if failed := [row["reason"] for row in rows if row["status"] == "failed"]:
             raise DcapmError(f"{len(failed)} of {len(rows)} samples failed, first {failed[0]}")
 
     def _measure(self, measure: Measure, folder: Path, *runs: Run) -> None:
-        measure.take([prepare(run.config, self._loaded) for run in runs], folder)
+        measure.take([self._job(run) for run in runs], folder)
 
     def problems(self) -> dict[str, list[str]]:
         """By artefact, why some of its data or networks could not be had."""

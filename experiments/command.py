@@ -83,7 +83,8 @@ def _tables(argv: list[str]) -> None:
     if arguments.plan:
         return
     work.compute(folder)
-    _finish(build(Stored(folder), chosen, scale, work.problems()), folder, only, work.failures)
+    report = build(Stored(folder, work.fresh), chosen, scale, work.problems())
+    _finish(report, folder, only, work.failures)
 
 
 def _report(argv: list[str]) -> None:

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import shutil
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
@@ -97,6 +97,7 @@ def store(folder, run, values, data="photos", weights="weights", size=1000, stal
         row = {"sample_id": str(position), "position": position, "attribution": str(position)}
         rows.append(shared | row | {"status": "empty" if empty else "ok", "scores": found})
     Store(folder).save_rows(name, rows)
+    return name
 
 
 def verdicts(folder, name):
@@ -149,6 +150,29 @@ def test_a_comparison_keeps_to_one_dataset_one_network_and_shared_samples(tmp_pa
     assert scores(results.paired({"a": a, "b": b}), "diffid").values.tolist() == [[1, 2]] * 4
     with pytest.raises(Missing, match="saliency"):
         results.paired({"a": a, "c": a.using("saliency")})
+
+
+def test_changed_weights_do_not_get_the_old_table(tmp_path):
+    def shown(*fresh):
+        return set(Results(Stored(tmp_path, fresh), "quick").rows(each)["weights"])
+
+    each, names = imagenet("quick", "diffid"), {}
+    for time, weights in enumerate("abcd"):
+        names[weights] = store(tmp_path, each, SPREAD, weights=weights)
+        (record,) = (p for p in tmp_path.glob("runs/*") if names[weights] in p.read_text())
+        os.utime(record, (time, time))
+        assert shown() == {weights}
+    fewer = store(tmp_path, each, SPREAD[:8], weights="present")
+    assert (shown(), shown(fewer)) == ({"d"}, {"present"})
+
+
+def test_a_changed_metric_leaves_a_row_its_other_scores(tmp_path, monkeypatch):
+    each = imagenet("quick", "diffid", "entropy")
+    store(tmp_path, each, SPREAD)
+    monkeypatch.setattr("dcapm.metrics.entropy.REVISION", 99)
+    rows = Results(Stored(tmp_path), "quick").rows(each)
+    assert list(rows["diffid"]) == list(SPREAD) and "entropy" not in rows
+    assert dcapm.load_results(tmp_path)["outdated"].all()
 
 
 def test_samples_that_one_run_has_yet_to_score_are_left_out_of_that_column(tmp_path):
@@ -277,6 +301,10 @@ def test_a_measure_is_taken_once_for_its_content(tmp_path):
     found = results.measured(measure)
     assert calls == [3, 5] and found["array"].tolist() == [0, 1, 2, 3, 4]
     assert found["frame"].equals(pd.DataFrame({"x": [0.5, np.nan]}))
+    present = prepare(toy.set(samples=2).config, {})
+    present.model = replace(present.model, design="changed")
+    measure.take([present], tmp_path)
+    assert Results(Stored(tmp_path, [present.run]), "smoke").measured(measure)["n"] == 2
     for other in (Measure(count, [toy], revision=2), Measure(count, [toy.using("ig")])):
         with pytest.raises(Missing):
             results.measured(other)
