@@ -12,6 +12,7 @@ import pytest
 from markdown_it import MarkdownIt
 from scipy.stats import ttest_1samp
 
+from dcapm.report import formats
 from dcapm.report.document import Entry, page
 from dcapm.report.parts import Cell, Shaded, Table
 from dcapm.report.statistics import best, leads, number
@@ -99,6 +100,12 @@ def test_any_text_stays_text(odd, tmp_path):
     cells = list(csv.reader(io.StringIO((tmp_path / "odd.csv").read_text("utf-8"))))
     assert [row[0] for row in cells[2:8]] == [*ODD[:-1], "'=SUM(A1)"]
     assert r"\input{x}" not in (tmp_path / "odd.tex").read_text("utf-8")
+
+
+def test_only_plain_numbers_escape_the_apostrophe():
+    texts = ["-1.5e-3", "+.5", "+E1", "-1+1", "-E2-E3"]
+    lines = formats.csv(pd.DataFrame({"name": texts})).split()[1:]
+    assert lines == ["-1.5e-3", "+.5", "'+E1", "'-1+1", "'-E2-E3"]
 
 
 def test_an_entry_that_is_no_longer_made_leaves_no_old_numbers(odd, tmp_path):

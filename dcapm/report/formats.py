@@ -14,6 +14,7 @@ ROWS_PER_PAGE = 18
 STRONG = 0.5  # Markdown has no shades: tokens above this share of the largest are bold
 # Intervals' brackets and the underscores inside names mean nothing to Markdown, and stay legible.
 MARKUP = re.compile(r"[\\`*<>|&#~$]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])")
+FORMULA = re.compile(r"\s*([=@]|[+-](?!\d*\.?\d+([eE][+-]?\d+)?$))")  # a signed number is none
 
 
 def markdown_text(text: str) -> str:
@@ -125,7 +126,7 @@ def csv(data: pd.DataFrame) -> str:
     """A spreadsheet would run text that starts like a formula, so that gets an apostrophe."""
 
     def inert(value: object) -> object:
-        formula = isinstance(value, str) and re.match(r"\s*([=@]|[+-](?![\d.eE+-]*$))", value)
+        formula = isinstance(value, str) and FORMULA.match(value)
         return f"'{value}" if formula else value
 
     return str(data.map(inert).rename(columns=inert).to_csv(index=False, lineterminator="\n"))
