@@ -5,7 +5,6 @@ import json
 import shlex
 from dataclasses import asdict
 from functools import cache
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -72,12 +71,13 @@ def _arguments(folder: Path, row: "pd.Series", metrics: list[str]) -> str:
 
 def _defaults(config: dict[str, Any]) -> dict[str, Any]:
     """What a record's config would be with its choices alone."""
+    from dcapm.data import dataset_kind
+
     dataset, model, method = (config[group]["name"] for group in ("dataset", "model", "method"))
     values = asdict(_composed(dataset, model, config["scale"]))
     values["method"] = {**read_conf("config")["method"], **read_conf(f"method/{method}")}
     values["metric"] = {name: read_conf(f"metric/{name}")[name] for name in config["metric"]}
-    kind = import_module(f"dcapm.data.{values['dataset'].get('source', dataset)}").KIND
-    return flattened(select(values, (config["scale"], kind)))
+    return flattened(select(values, (config["scale"], dataset_kind(values["dataset"]))))
 
 
 @cache

@@ -104,12 +104,12 @@ def tabulate(
             count = f"n={found.n}" + f", {len(why)} undefined" * bool(len(why))
             below = "; ".join(filter(None, (count, beside)))
             cells[label].append(Cell(interval(found), below, bold=label == winner))
-            facts = {"row": label, "score": column, **found._asdict(), **_lost(sides[label])}
+            facts = {"row": label, "score": column, **found._asdict(), **lost(sides[label])}
             facts |= {"undefined": len(why), "why_undefined": "; ".join(why.unique())}
             data.append(facts | {"best": label == winner, "paper": printed})
     for label in labels:
         cells[label].append(
-            ", ".join(map(str, _lost(sides[label]).values())) if label in sides else ""
+            ", ".join(map(str, lost(sides[label]).values())) if label in sides else ""
         )
     header = [heading, *(QUANTITIES[column].heading for column in columns), "Empty, failed"]
     caption = f"{HOW_TO_READ} {NOT_COMPARABLE}" if paper else HOW_TO_READ
@@ -141,5 +141,5 @@ def _undefined(rows: pd.DataFrame, column: str) -> pd.Series:
     return reasons.str.extract(f"(?:^|; ){column}: ([^;]*)", expand=False).dropna()
 
 
-def _lost(rows: pd.DataFrame) -> dict[str, int]:
+def lost(rows: pd.DataFrame) -> dict[str, int]:
     return {status: int((rows["status"] == status).sum()) for status in ("empty", "failed")}

@@ -2,11 +2,12 @@
 
 import math
 
+from dcapm.data import dataset_kind
 from dcapm.methods import load_method
 from dcapm.metrics import PLANTED, load_metrics
 
 from ._measures import Measure
-from ._runs import Run, kind_of
+from ._runs import Run
 
 # Seconds per input for one forward and backward pass (docs/performance.md).
 PASS = {"resnet18": 0.02, "resnet50": 0.05, "inception_v3": 0.03, "convnext": 0.05, "vgg16": 0.135}
@@ -25,7 +26,7 @@ def _pass(run: Run) -> float:
 
 def per_sample(run: Run) -> float:
     config = run.config
-    kind = kind_of(config.dataset)
+    kind = dataset_kind(config.dataset)
     given = {key: value for key, value in config.method.items() if key != "name"}
     options = load_method(run["method"], kind, given, config.scale).options
     repeats = (options.get(name, 1) for name in REPEATS)

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from dcapm.report.statistics import estimate, interval
 
 from . import COLOURS, Plot, Results, Run, scores
-from ._compare import tabulate
+from ._compare import lost, tabulate
 
 
 def distributions(results: Results, runs: Mapping[str, Run], paper: Mapping[str, float]) -> Plot:
@@ -32,9 +32,8 @@ def distributions(results: Results, runs: Mapping[str, Run], paper: Mapping[str,
         if name in paper:
             mark = {"mfc": "none", "mec": "black", "label": "Paper's mean" * (name == "DCAPM")}
             axis.plot(paper[str(name)], line, "D", **mark)
-        status = sides[str(name)]["status"]
-        lost = f"{(status == 'empty').sum()} empty, {(status == 'failed').sum()} failed"
-        summaries.append(f"{interval(found)}\nn={found.n}; {lost}")
+        gone = ", ".join(f"{count} {status}" for status, count in lost(sides[str(name)]).items())
+        summaries.append(f"{interval(found)}\nn={found.n}; {gone}")
     lines = range(len(summaries))
     axis.set_yticks(lines, list(table.columns))
     axis.set(xlabel="Entropy of a map (bits); lower is sparser", ylim=(len(lines) - 0.4, -0.6))

@@ -136,6 +136,7 @@ class Results:
 
     def all_measured(self, measure: Measure, most: int | None = None) -> list[dict[str, Any]]:
         records = {path: read(path) for path in _newest_first(measure.stored(self.stored.folder))}
+        # One that names no runs cannot be told to be fresh.
         fresh = {p: r for p, r in records.items() if set(r.get("runs", [""])) <= self.stored.fresh}
         records = fresh or records
         if not records and measure.private:

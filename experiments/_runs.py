@@ -5,13 +5,12 @@ import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 from omegaconf import OmegaConf
 
 from dcapm.config import Config, read_config
-from dcapm.features import Kind
+from dcapm.data import dataset_kind
 from dcapm.hashing import digest
 from dcapm.methods import load_method
 from dcapm.metrics import PLANTED, load_metrics
@@ -115,11 +114,6 @@ def _signature(settings: tuple[tuple[str, Any], ...], metrics: tuple[str, ...]) 
     return signature(vars(_config(settings, metrics)))
 
 
-def kind_of(dataset: Mapping[str, Any]) -> Kind:
-    kind: Kind = import_module(f"dcapm.data.{dataset.get('source', dataset['name'])}").KIND
-    return kind
-
-
 def signature(config: Mapping[str, Any]) -> str:
     """A hash of the settings that decide a run's numbers, from a `Config` or a run's record.
 
@@ -127,7 +121,7 @@ def signature(config: Mapping[str, Any]) -> str:
     choice of metrics, and it is the same at `quick` and `paper` wherever they do the same thing.
     """
     scale, dataset = config["scale"], dict(config["dataset"])
-    kind = kind_of(dataset)
+    kind = dataset_kind(dataset)
     if not config["model"]["fine_tune"]:
         dataset.pop("training", None)
     options = dict(config["method"])

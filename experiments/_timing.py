@@ -8,10 +8,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from dcapm.batch import Batch, Setting
-from dcapm.inputs import make_batch
+from dcapm.batch import Batch
 from dcapm.job import Job
-from dcapm.models.encoders import stack
+
+from ._samples import batch_of
 
 
 def timed(*jobs: Job) -> dict[str, Any]:
@@ -31,10 +31,7 @@ def timed(*jobs: Job) -> dict[str, Any]:
 
 
 def _singly(job: Job) -> Iterator[Batch]:
-    setting = Setting(job.config.seed, job.normalisation, job.pool)
-    for item in job.items.values():
-        inputs, mask, special, _ = stack([job.model.encoder(item.read())])
-        yield make_batch(job.net, inputs, setting, None, job.reference, None, mask, special)
+    return (batch_of(job, [item]) for item in job.items.values())
 
 
 def _held(job: Job) -> int:

@@ -15,7 +15,6 @@ from . import (
     Results,
     Run,
     Table,
-    beats,
     claim,
     compare,
     on,
@@ -23,6 +22,7 @@ from . import (
     title_of,
 )
 from ._protocol import by_method, read_every_way
+from ._rivals import ahead
 from ._timing import timed
 
 PAPER = {"IG": ("0.2306",), "DGA": ("0.4737",), "DCAPM": ("0.4801",)}
@@ -75,6 +75,4 @@ def faithful(results: Results) -> Finding:
 
 @claim("C.4", "On ConvNeXt, DCAPM takes less time than DGA.", BEATS)
 def faster(results: Results) -> Finding:
-    seconds = _seconds(results)
-    rows = pd.DataFrame({"status": "ok", "missing": ""}, seconds.index)
-    return beats({m: rows.assign(seconds=seconds[m]) for m in ("DCAPM", "DGA")}, "DCAPM", "seconds")
+    return ahead(_seconds(results), "DCAPM", ["DGA"], "Seconds")

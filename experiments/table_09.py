@@ -11,6 +11,7 @@ from dcapm.report.statistics import Estimate, interval
 
 from . import Cell, Finding, Missing, Results, Run, Table, claim, judge, output, scores
 from ._claims import FEWEST
+from ._compare import lost
 from ._protocol import METHODS, by_method, imagenet
 
 # Each column's heading, and the sign that makes higher better.
@@ -65,13 +66,12 @@ def _correlations(results: Results) -> tuple[dict[tuple[str, str], Estimate], di
         for kind in PAPER
         for column, (_, sign) in COLUMNS.items()
     }
-    status = pd.concat([rows["status"] for rows in paired.values()])
-    return found, {name: int((status == name).sum()) for name in ("empty", "failed")}
+    return found, lost(pd.concat(paired.values()))
 
 
 @output("table_09", "Correlation of Dummy Consistency with other metrics")
 def layout(results: Results) -> Table:
-    found, lost = _correlations(results)
+    found, gone = _correlations(results)
     rows, data = [], []
     for kind, printed in PAPER.items():
         cells = []
@@ -85,7 +85,7 @@ def layout(results: Results) -> Table:
     caption = (
         "Correlations of 1 - Dummy Consistency with each metric, over the n maps that the paper's "
         "ten methods give. The 95% bootstrap intervals resample whole photos, because one photo's "
-        f"maps are not independent. {lost['empty']} maps were empty and {lost['failed']} failed."
+        f"maps are not independent. {gone['empty']} maps were empty and {gone['failed']} failed."
     )
     header = ["", *(heading for heading, _ in COLUMNS.values())]
     return Table(header, rows, caption, pd.DataFrame(data).drop(columns="mean"))

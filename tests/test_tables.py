@@ -30,13 +30,14 @@ from dcapm.experiments import (
 from dcapm.experiments._artefacts import artefacts
 from dcapm.experiments._protocol import METHODS, METRICS, by_method, imagenet
 from dcapm.experiments._results import Stored
-from dcapm.experiments._runs import kind_of, merged
+from dcapm.experiments._runs import merged
 from dcapm.experiments._work import Work
 from matplotlib.figure import Figure
 from scipy.stats import pearsonr, spearmanr
 
 import dcapm
 from dcapm import cli
+from dcapm.data import dataset_kind
 from dcapm.hashing import digest
 from dcapm.job import prepare
 from dcapm.methods import load_method
@@ -64,7 +65,7 @@ def _unreachable(expected, source):
 def store(folder, run, values, data="photos", weights="weights", size=1000, stale=False):
     """Rows for `run` in which every metric has these values. NaN is an empty map."""
     config = run.config
-    kind = kind_of(config.dataset)
+    kind = dataset_kind(config.dataset)
     given = {key: value for key, value in config.method.items() if key != "name"}
     method = load_method(run["method"], kind, given, config.scale)
     metrics = load_metrics(config.metric, kind, config.scale)

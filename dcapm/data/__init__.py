@@ -83,6 +83,11 @@ def dataset_loader(
     return module.KIND, partial(module.load, root, **checked(module.load, options, "dataset"))
 
 
+def dataset_kind(conf: Mapping[str, Any]) -> Kind:
+    kind: Kind = _module(conf).KIND
+    return kind
+
+
 def has_filler(conf: Mapping[str, Any]) -> bool:
     """Whether the dataset's items are `planted`, known without opening it."""
     return getattr(_module(conf), "HAS_FILLER", False)
