@@ -52,7 +52,7 @@ class Measure:
     def take(self, jobs: list[Job], folder: Path) -> None:
         """Measure and store, unless that has been done."""
         sources = [_source(job) for job in jobs]
-        content = [(job.run, job.dataset.fingerprint, len(job.items)) for job in jobs]
+        content = [(job.run, job.dataset.fingerprint, _contents(job)) for job in jobs]
         key = digest(content, [source["hardware"] for source in sources if self.timed])
         path = Path(f"{self.stem(folder)}-{key[:10]}.json")
         if path.exists():
@@ -72,6 +72,10 @@ class Measure:
     def stored(self, folder: Path) -> list[Path]:
         stem = self.stem(folder)
         return sorted(stem.parent.glob(f"{stem.name}-*.json"))
+
+
+def _contents(job: Job) -> str:
+    return digest([digest(item.read()) for item in job.items.values()])
 
 
 def read(path: Path) -> dict[str, Any]:

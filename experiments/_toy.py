@@ -206,4 +206,4 @@ def steadier(results: Results, dataset: str) -> Finding:
     ours, scaled = (
         ahead(values[key], "DCAPM", ["IG"], "Distortion") for key in ("distortion", "scaled")
     )
-    return across_readings(ours, [("scaled maps", scaled)])
+    return _with_empties(across_readings(ours, [("scaled maps", scaled)]), values)

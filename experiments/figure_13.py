@@ -157,7 +157,7 @@ def fewer(results: Results) -> Finding:
     ours, other = (
         ahead(values[key], "DCAPM", ["Straight"], "Summed jumps") for key in ("total", "displaced")
     )
-    return across_readings(ours, [("jumps times steps", other)])
+    return _with_empties(across_readings(ours, [("jumps times steps", other)]), values)
 
 
 @claim(
@@ -166,5 +166,12 @@ def fewer(results: Results) -> Finding:
     BY_NETWORK,
 )
 def fewer_than_cut(results: Results) -> Finding:
-    total = results.measured(surveyed(results.scale))["total"]
-    return ahead(total, "DCAPM", ["Straight, cut"], "Summed jumps of df/dx3")
+    values = results.measured(surveyed(results.scale))
+    found = ahead(values["total"], "DCAPM", ["Straight, cut"], "Summed jumps of df/dx3")
+    return _with_empties(found, values)
+
+
+def _with_empties(finding: Finding, values: dict[str, Any]) -> Finding:
+    share = values["networks"]["empty"].mean()
+    note = f" This leaves out {share:.0%} of the points, where DCAPM's map is empty."
+    return finding._replace(evidence=finding.evidence + note)

@@ -305,6 +305,9 @@ def test_a_measure_is_taken_once_for_its_content(tmp_path):
     present = prepare(toy.set(samples=2).config, {})
     present.model = replace(present.model, design="changed")
     measure.take([present], tmp_path)
+    present.items[0] = replace(present.items[0], read=lambda: [1.0, 2.0, 3.0])  # the same name
+    measure.take([present], tmp_path)
+    assert calls == [3, 5, 2, 2]
     assert Results(Stored(tmp_path, [present.run]), "smoke").measured(measure)["n"] == 2
     for other in (Measure(count, [toy], revision=2), Measure(count, [toy.using("ig")])):
         with pytest.raises(Missing):
