@@ -7,6 +7,7 @@ Every case runs in its own process, which gives it its own peak memory. The part
 import argparse
 import itertools
 import statistics
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
@@ -162,6 +163,21 @@ def print_whole_runs(arguments: argparse.Namespace) -> None:
         print(f"| {photos} at once | {' | '.join(compared(times['paper'], times))} |", flush=True)
 
 
+def print_profile(name: str) -> None:
+    """Where a DCAPM step's time goes. All but the products is bound by memory."""
+    for precision in precisions():
+        net = Classifier(network(name), precision)
+        our_step(net, 2)
+        with torch.profiler.profile() as profile:
+            our_step(net, 4)
+        own = "self_device_time_total" if GPU else "self_cpu_time_total"
+        times = Counter(
+            {e.key: getattr(e, own) for e in profile.key_averages() if "aten::" in e.key}
+        )
+        shares = (f"{key[6:]} {time / times.total():.0%}" for key, time in times.most_common(7))
+        print(f"{name} in {precision}: {', '.join(shares)}", flush=True)
+
+
 def print_memory(arguments: argparse.Namespace) -> None:
     print("| ResNet18 | Peak memory |\n| --- | --- |")
     batch = Classifier(nn.Linear(1, 2).to(DEVICE)).rows_per_pass(PHOTO)
@@ -177,6 +193,7 @@ PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
     "whole": print_whole_runs,
     "memory": print_memory,
     "peers": lambda arguments: isolated(print_peers),
+    "profile": lambda arguments: isolated(print_profile, arguments.models[0]),
     "table": lambda arguments: print_table(arguments.photos),
 }
 

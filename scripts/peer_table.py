@@ -35,10 +35,9 @@ def road(model: Any, x: Tensor, target: Tensor, heat: Tensor) -> list[float]:
 
 def deletion(model: Any, x: Tensor, target: Tensor, heat: Tensor) -> Any:
     """42 steps: Quantus counts elements, and needs a divisor of H x W."""
-    metric = quantus.PixelFlipping(
-        features_in_step=3584, return_auc_per_sample=True, disable_warnings=True
-    )
-    return metric(model, *_arrays(x, target, heat.expand_as(x)), device=str(x.device))
+    metric = quantus.PixelFlipping(features_in_step=3584, disable_warnings=True)
+    curves = metric(model, *_arrays(x, target, heat.expand_as(x)), device=str(x.device))
+    return np.mean(curves, 1)
 
 
 def entropy(model: Any, x: Tensor, target: Tensor, heat: Tensor) -> Any:
