@@ -180,20 +180,18 @@ def _overrides(arguments: Iterable[str], sweep: bool) -> list[str]:
     for argument in arguments:
         key, _, value = argument.partition("=")
         # Hydra would merge a list into a default such as {default: [...], smoke: [...]}, and fail.
-        if value.startswith("[") and key not in GROUPS and key in _settings():
+        if value.startswith("[") and key in _settings(only=dict):
             overrides += [f"~{key}", f"+{argument}"]
         else:
             overrides.append(_quoted(argument, sweep))
     return overrides
 
 
-def _settings() -> list[str]:
-    """The keys of all choices in all groups."""
-    keys = [*GROUPS, *flattened(read_conf("config"))]
-    for group in GROUPS:
-        for name in choices(group):
-            keys += flattened({group: read_conf(f"{group}/{name}")})
-    return keys
+def _settings(only: type = object) -> list[str]:
+    """The keys of all choices in all groups, or only those whose default has one type."""
+    files = [read_conf("config")]
+    files += [{group: read_conf(f"{group}/{name}")} for group in GROUPS for name in choices(group)]
+    return [k for file in files for k, value in flattened(file).items() if isinstance(value, only)]
 
 
 def _quoted(argument: str, sweep: bool) -> str:
@@ -221,7 +219,7 @@ def _reworded(error: Exception) -> str:
     if not message.startswith(("Could not override '", "Could not delete")):
         advice = "Settings are typed as key=value; quote a value with symbols: key='\"a, b\"'."
         return f"{message.rstrip('.')}. {advice}"
-    keys = _settings()
+    keys = [*GROUPS, *_settings()]
     if quoted.startswith(("method.arguments.", "model.arguments.")):
         return f"Unknown setting {quoted!r}. To add an argument, write +{quoted}=..."
     hint = " It belongs to another choice." if quoted in keys else suggestion(quoted, keys)
