@@ -35,7 +35,7 @@ def pick(values: Tensor, classes: Tensor) -> Tensor:
 class Classifier:
     """A frozen network in eval mode (see `layers.frozen`), as logits and input gradients.
 
-    While `accelerate` is set, passes run on a rewritten copy, so a classifier must not outlive a change of
+    With `accelerate`, passes run on a rewritten copy, so a classifier must not outlive a change of
     the weights. `network` is always the plain one.
     """
 

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import resource
+import signal
 import sys
 import time
 from pathlib import Path
@@ -66,6 +67,7 @@ def _main(log, arguments, pause, memory, file_size):
     os.dup2(file, 1)
     os.dup2(file, 2)
     os.environ["DCAPM_CACHE"] = str(log.with_name("cache"))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell job ignores it
     torch.set_num_threads(1)
     if memory:  # in bytes, beyond what the libraries have mapped
         mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
