@@ -81,7 +81,8 @@ def test_a_change_that_no_gradient_shows_is_still_credited():
 def test_only_a_constant_model_gets_an_empty_map():
     x = torch.randn(50, 5).double()
     assert set(dcapm.explain(mlp(), x, "dcapm_plus").status) == {"ok"}
-    assert set(dcapm.explain(Function(lambda x: 2 + 0 * x.sum(1)), x, "dcapm_plus").status) == {"empty"}
+    constant = Function(lambda x: 2 + 0 * x.sum(1))
+    assert set(dcapm.explain(constant, x, "dcapm_plus").status) == {"empty"}
 
 
 @pytest.mark.parametrize("shape", [(1, 3, 12, 10), (1, 5)])
