@@ -62,8 +62,9 @@ def explain(
         chosen = load_method(method, kind, options)
         if reference is not None and chosen.with_reference:
             chosen = load_method(method, kind, chosen.with_reference | options)
-        if chosen.one_pass and len(inputs) < 16:  # the copy would cost more than it saves
-            net.accelerate = False
+        on_gpu = net.device is not None and net.device.type == "cuda"
+        if chosen.one_pass and len(inputs) < (1000 if on_gpu else 16):
+            net.accelerate = False  # the copy would cost more than it saves
         batch = _batch(net, inputs, chosen, target, reference, seed, trace, **extras)
         if chosen.needs_unit_range:
             pictures = batch.setting.normalisation.undo(batch.inputs)
