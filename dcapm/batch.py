@@ -136,10 +136,6 @@ class Batch(Rows):
     def attention_mask(self) -> Tensor | None:
         return self.present if self.features.kind == "text" else None
 
-    @property
-    def seeds(self) -> list[int]:
-        return [chance.seed for chance in self.chances]
-
     def stream(self, row: int, *purpose: str | int) -> torch.Generator:
         """One sample's random stream for one purpose."""
         return generator(self.chances[row].seed, *purpose)
