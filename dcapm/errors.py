@@ -9,6 +9,10 @@ class DcapmError(ValueError):
     """Bad input or a bad setting. The message names the cause and the remedy."""
 
 
+class TrainingError(DcapmError):
+    """Fine-tuning failed, although its data and its network are at hand."""
+
+
 def suggestion(name: object, names: Iterable[str]) -> str:
     near = get_close_matches(str(name).lower(), list(names), n=1)
     return f" Did you mean {near[0]!r}?" if near else ""
@@ -28,13 +32,13 @@ def cause(error: BaseException) -> str:
 
 
 @contextmanager
-def needing_memory(work: str, remedy: str) -> Iterator[None]:
+def needing_memory(work: str, remedy: str, kind: type[DcapmError] = DcapmError) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
         if not out_of_memory(error):
             raise
-        raise DcapmError(f"Memory ran out while {work}. {remedy}") from error
+        raise kind(f"Memory ran out while {work}. {remedy}") from error
 
 
 def out_of_memory(error: BaseException) -> bool:

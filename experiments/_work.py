@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dcapm.allocator import keep_freed_memory
-from dcapm.errors import DcapmError, cause
+from dcapm.errors import DcapmError, TrainingError, cause
 from dcapm.job import Job, Loaded, prepare
 from dcapm.runner import run as execute
 
@@ -99,6 +99,8 @@ class Work:
                 prepare(run.using("random").scored().config, self._loaded)
             except DcapmError as error:
                 self.unavailable[setup] = str(error)
+                if isinstance(error, TrainingError):
+                    self.failures.append(f"{setup}: {error}")
                 print(f"Skipping {setup}: {error}", file=sys.stderr)
                 return False
             self._open.add(setup)

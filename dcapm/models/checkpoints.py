@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 
 from dcapm.data import Content, Dataset, Item, in_seeded_order
-from dcapm.errors import DcapmError, cause, needing_memory
+from dcapm.errors import DcapmError, TrainingError, cause, needing_memory
 from dcapm.files import cache_dir, locked, write
 from dcapm.hashing import digest
 from dcapm.models import Builder, Model
@@ -45,7 +45,9 @@ def fine_tuned(
             if not path.exists():
                 how = "from where it stopped" if unfinished.exists() else "once"
                 print(f"Training {name} on {len(items)} samples, {how}.", file=sys.stderr)
-                with needing_memory("training", "Lower dataset.training.batch_size."):
+                with needing_memory(
+                    "training", "Lower dataset.training.batch_size.", TrainingError
+                ):
                     data = _trained(model, build, dataset, items, recipe, device, unfinished)
                 write(path, data, durable=True)
             shutil.rmtree(unfinished, ignore_errors=True)
@@ -54,7 +56,9 @@ def fine_tuned(
             record = json.loads(file.metadata()["training"])
         model.network.load_state_dict(load_file(path), strict=False)
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise DcapmError(f"{path} is damaged ({cause(error)}). Delete it to train again.") from None
+        raise TrainingError(
+            f"{path} is damaged ({cause(error)}). Delete it to train again."
+        ) from None
     return replace(model, training=record | {"checkpoint": str(path)})
 
 
@@ -89,7 +93,7 @@ def _trained(
             best, lowest = model, loss
     if lowest == math.inf:
         shutil.rmtree(unfinished, ignore_errors=True)
-        raise DcapmError("Training diverged. Lower dataset.training.lr.")
+        raise TrainingError("Training diverged. Lower dataset.training.lr.")
 
     held_out = in_seeded_order(dataset.items, recipe.seed)[: recipe.validation]
     held_out = [item for item in held_out if _readable(best, item)]

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from dcapm.ahead import ahead
 from dcapm.classifier import Classifier
 from dcapm.data import Item
-from dcapm.errors import DcapmError
+from dcapm.errors import DcapmError, TrainingError
 from dcapm.layers import frozen, watching
 from dcapm.models import Model
 from dcapm.models.encoders import Encoded, PictureEncoder, TableEncoder, stack
@@ -73,7 +73,7 @@ def training_sample(item: Item) -> Iterator[None]:
     try:
         yield
     except (DcapmError, OSError) as error:
-        raise DcapmError(f"Training sample {item.id}: {error}. Repair or remove it.") from error
+        raise TrainingError(f"Training sample {item.id}: {error}. Repair or remove it.") from error
 
 
 def train(
@@ -86,7 +86,7 @@ def train(
 ) -> float:
     """Fit the model in place, from any snapshots in `unfinished`. Gives the last epoch's loss."""
     if recipe.agreement and not (items[0].planted and recipe.layers == "all"):
-        raise DcapmError(
+        raise TrainingError(
             "dataset.training.agreement needs planted data and layers=all: set it to null."
         )
 
