@@ -127,9 +127,9 @@ def smooth(pictures: Tensor, kernel: Tensor, padding: str) -> Tensor:
     return matrix(pictures.shape[2]).T @ pictures @ matrix(pictures.shape[3])
 
 
-def blur(pictures: Tensor) -> Tensor:
-    """A Gaussian blur of 16 pixels at 224, which hides objects and keeps the colours."""
-    sigma = 16 * min(pictures.shape[2:]) / 224
+def blur(pictures: Tensor, pixels: float = 16) -> Tensor:
+    """A Gaussian blur of so many pixels at 224. The default hides objects and keeps the colours."""
+    sigma = pixels * min(pictures.shape[2:]) / 224
     reach = math.ceil(3 * sigma)
     kernel = torch.exp(-0.5 * (torch.arange(-reach, reach + 1, dtype=torch.float64) / sigma) ** 2)
     return smooth(pictures, kernel / kernel.sum(), "replicate")

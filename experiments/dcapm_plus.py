@@ -6,9 +6,13 @@ from typing import Any
 
 import pandas as pd
 
+from dcapm.job import Job
+
 from . import (
     BEATS,
     Finding,
+    Measure,
+    Missing,
     Results,
     Run,
     Table,
@@ -24,20 +28,25 @@ from . import (
     title_of,
 )
 from ._compare import tabulate
+from ._controls import Detailed, rows_of
 from ._protocol import by_method
+from ._results import same_samples
 
 OURS = title_of("dcapm_plus")
 COLUMNS = ("diffid", "diffid_blur", "road")
 ABLATIONS: dict[str, dict[str, Any]] = {
-    "Mean reference only": {"references": ("mean",)},
-    "Blurred reference only": {"references": ("blur",)},
-    "Fading out only": {"directions": ("out",)},
-    "Fading in only": {"directions": ("in",)},
-    "One round": {"rounds": 1},
+    "No detail": {"detail": False},
+    "No ratchet": {"ratchet": False},
     "No steering": {"steering": 0},
     "No smoothing": {"width": 0},
     "Credit by slope": {"credit": "slope"},
+    "Mean reference only": {"references": ("mean",)},
+    "No light blur": {"references": ("mean", "blur")},
+    "Fading out only": {"directions": ("out",)},
+    "Fading in only": {"directions": ("in",)},
+    "Two rounds": {"rounds": 2},
 }
+CONTROLS = ("gradcam", "centre")  # also scored with the detail of DCAPM+
 VIT = {"model.checkpoint": "google/vit-base-patch16-224"}
 LAST_BLOCK = "vit.layers.11.layernorm_before"
 
@@ -68,10 +77,20 @@ def variants(scale: str) -> Runs:
     return by_method(on("imagenet", "resnet18", scale).scored("diffid"), ("dcapm_plus", "dcapm"))
 
 
-def ablations(scale: str) -> Runs:
-    base = on("imagenet", "resnet18", scale).scored("diffid")
+def ablations(scale: str, dataset: str = "imagenet", metric: str = "diffid") -> Runs:
+    base = on(dataset, "resnet18", scale).scored(metric)
     every = {OURS: {}, **ABLATIONS}
     return {name: base.using("dcapm_plus", **options) for name, options in every.items()}
+
+
+def on_dummies(scale: str) -> Runs:
+    return ablations(scale, "planted", "filler_auc")
+
+
+def without_detail(scale: str) -> Runs:
+    ours = convolutional(scale)["ResNet18"][OURS]
+    bare = {f"{OURS} without detail": ours.using("dcapm_plus", detail=False)}
+    return {OURS: ours} | bare | by_method(ours, ("gradcam",))
 
 
 def _blurred(run: Run) -> Run:
@@ -79,10 +98,23 @@ def _blurred(run: Run) -> Run:
 
 
 def runs(scale: str) -> Iterable[Run]:
-    both = [*convolutional(scale).values(), ablations(scale)]
-    others = [*transformers(scale).values(), variants(scale)]
+    both = [*convolutional(scale).values(), ablations(scale), without_detail(scale)]
+    others = [*transformers(scale).values(), variants(scale), on_dummies(scale)]
     plain = [run for sides in (*both, *others) for run in sides.values()]
     return plain + [_blurred(run) for sides in both for run in sides.values()]
+
+
+def with_detail(ours: Job, plain: Job, blurred: Job) -> dict[str, Any]:
+    """Rows for another method's map, times the detail of DCAPM+."""
+    method = Detailed(**vars(plain.method), plus=ours.method.options)
+    rows = rows_of(plain, method).assign(diffid_blur=rows_of(blurred, method).get("diffid"))
+    return {"rows": rows, "weights": plain.model.fingerprint}
+
+
+def measures(scale: str) -> list[Measure]:
+    ours = convolutional(scale)["ResNet18"][OURS]
+    others = (ours.using(name) for name in CONTROLS)
+    return [Measure(with_detail, [ours, run, _blurred(run)], seconds=30) for run in others]
 
 
 def _with_blur(results: Results, sides: Mapping[str, Run], partly: bool) -> dict[str, pd.DataFrame]:
@@ -116,6 +148,29 @@ def on_transformers(results: Results) -> Table:
 def ablation(results: Results) -> Table:
     table = _table(results, ablations(results.scale), (*COLUMNS[:2], "steps"))
     table.caption += " Each row changes one option. Steps count the gradient passes."
+    return table
+
+
+@output("dcapm_plus_dummies", "What each part of DCAPM+ does for known dummies")
+def ablation_on_dummies(results: Results) -> Table:
+    table = compare(results, on_dummies(results.scale))
+    table.caption += " Each row changes one option."
+    return table
+
+
+@output("dcapm_plus_detail", "What the detail of DCAPM+ earns by itself")
+def detail(results: Results) -> Table:
+    sides = _with_blur(results, without_detail(results.scale), partly=False)
+    for name, measure in zip(CONTROLS, measures(results.scale), strict=True):
+        found = results.measured(measure)
+        if found["weights"] != sides[OURS]["weights"].iloc[0]:
+            raise Missing("DCAPM+ and its controls were run on different weights")
+        sides[f"{title_of(name)} with detail"] = found["rows"].set_index("sample_id")
+    table = tabulate(same_samples(sides), list(sides), COLUMNS)
+    table.caption += (
+        " Detail favours the pixels that are far from their reference, and never asks the model. "
+        "Removing those changes a picture most, so it can raise the DiffID of any map."
+    )
     return table
 
 

@@ -8,16 +8,15 @@ import pandas as pd
 import torch
 from matplotlib.figure import SubFigure
 
-from dcapm.batch import Batch, Maps
-from dcapm.classifier import Classifier
+from dcapm.batch import Batch
 from dcapm.data import Item
 from dcapm.job import Job
-from dcapm.methods import Method
 from dcapm.metrics import Case
 from dcapm.report.drawing import MAP_CAPTION, draw_picture
 from dcapm.report.statistics import estimate
 
 from . import BEATS, COLOURS, Finding, Measure, Plot, Results, below, claim, on, output, title_of
+from ._controls import Unsigned
 from ._panels import Panel, Values, draw_heat, figure_of, grid
 from ._rivals import ahead, means, summary
 from ._samples import as_maps, batch_of, importance, items_of, of_class, photos, sized
@@ -28,14 +27,6 @@ SIDES = {"IG": ("ig", 1), "DCAPM": ("dcapm", 1), "FullGrad": ("fullgrad", 1), "I
 LEVELS = {"smoke": 2, "quick": 3, "paper": 6}
 MARGIN = 0.2
 NOISY = "A photo's scores are averaged over the levels of noise above 0."
-
-
-class Unsigned(Method):
-    """Like DCAPM's weighting, a plain square loses the signs, which `power` keeps."""
-
-    def explain(self, net: Classifier, batch: Batch) -> Maps:
-        found = super().explain(net, batch)
-        return found.replace(attribution=found.attribution.abs())
 
 
 def noisy(job: Job, items: list[Item]) -> Iterator[tuple[float, Batch]]:

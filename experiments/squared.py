@@ -7,7 +7,6 @@ from typing import Any
 import pandas as pd
 
 from dcapm.job import Job
-from dcapm.metrics import Case, score_columns
 
 from . import (
     BEATS,
@@ -23,10 +22,9 @@ from . import (
     stacked,
 )
 from ._compare import tabulate
+from ._controls import Unsigned, rows_of
 from ._protocol import dcapm_wins, imagenet
 from ._results import same_samples
-from ._samples import batch_of, items_of
-from .figure_14 import Unsigned
 
 COLUMNS = ("diffid", "entropy", "dummy_consistency", "dummy_consistency_kept")
 SIGNED, UNSIGNED = "IG squared, with signs", "IG squared, without signs"
@@ -48,15 +46,7 @@ def runs(scale: str) -> Iterable[Run]:
 
 def unsigned(job: Job) -> dict[str, Any]:
     """Rows for a square that loses its signs, which no run gives."""
-    method, items, rows = Unsigned(**vars(job.method)), items_of(job), []
-    for start in range(0, len(items), size := job.batch_size()):
-        batch = batch_of(job, items[start : start + size])
-        case = Case(batch, method.explain(job.net, batch), job.net, method)
-        found = {metric.name: metric.score(case) for metric in job.metrics}
-        for place, status in enumerate(case.maps.status):
-            columns = score_columns({name: each[place] for name, each in found.items()})
-            rows.append({"sample_id": items[start + place].id, "status": status} | columns)
-    return {"rows": pd.DataFrame(rows), "weights": job.model.fingerprint}
+    return {"rows": rows_of(job, Unsigned(**vars(job.method))), "weights": job.model.fingerprint}
 
 
 def measures(scale: str) -> list[Measure]:

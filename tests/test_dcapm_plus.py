@@ -20,7 +20,7 @@ def centred(logits, target):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("credit", ["evidence", "slope"])
 def test_the_map_sums_to_the_change_in_score(kind, credit):
-    result = Problem(kind, "dcapm_plus").explain(credit=credit, rounds=2, steps=3)
+    result = Problem(kind, "dcapm_plus").explain(credit=credit, rounds=2, steps=3, steering=1)
     change = result.score_start - result.score_end
     assert change.abs().max() > 1e-2
     torch.testing.assert_close(result.attribution.flatten(1).sum(1), change)
@@ -31,7 +31,7 @@ def test_both_scores_can_be_computed_again_from_the_model():
     result = dcapm.explain(model, x, "dcapm_plus", trace=True)
     for row, target in enumerate(result.target):
         ends = result.trace[row]["references"]
-        assert ends.shape == (2, 3, 12, 10)
+        assert ends.shape == (3, 3, 12, 10)
         torch.testing.assert_close(result.score_start[row], centred(model(x)[row], target))
         torch.testing.assert_close(result.score_end[row], centred(model(ends), target).mean())
 
@@ -112,3 +112,66 @@ def test_a_reference_that_the_caller_passes_is_the_one_used():
     model, x = Awkward().double().eval(), torch.rand(1, 3, 12, 10).double()
     result = dcapm.explain(model, x, "dcapm_plus", 2, reference=0.25)
     torch.testing.assert_close(result.score_end, centred(model(torch.full_like(x, 0.25)), 2))
+
+
+def test_a_pixel_at_its_reference_gets_nothing_and_its_neighbours_share_by_distance():
+    x = torch.tensor([0.0, 1.0, 2.0]).double().repeat(1, 1, 168, 56)
+    summed = Function(lambda x: x.sum((1, 2, 3)))
+
+    def middle(**options):
+        result = dcapm.explain(summed, x, "dcapm_plus", 0, reference=0.0, **options)
+        return result.attribution[0, 0, 84, 84:87].abs()
+
+    detailed, plain = middle(), middle(detail=False)
+    assert (detailed / detailed[1]).tolist() == pytest.approx([0, 1, 2], rel=0.01)
+    assert (plain / plain[1]).tolist() == pytest.approx([0, 1, 1], rel=0.01)
+
+
+def test_rounding_errors_in_a_flat_region_get_no_credit():
+    x = torch.zeros(1, 1, 64, 64).double()
+    x[..., :8] = 1
+    x[..., 8:] = 1e-9 * torch.rand(64, 56)
+    summed = Function(lambda x: x.sum((1, 2, 3)))
+    found = dcapm.explain(summed, x, "dcapm_plus", 0, reference=0.0).attribution.abs()
+    assert found[..., 8:].sum() < 1e-6 * found.sum()
+
+
+@pytest.mark.parametrize("side", [56, 112])
+def test_slope_gives_a_linear_model_of_pictures_its_own_terms_at_any_size(side):
+    x = torch.ones(1, 1, side, side).double()
+    x[..., side // 2 :] = -3
+    summed = Function(lambda x: x.sum((1, 2, 3)))
+    result = dcapm.explain(summed, x, "dcapm_plus", 0, reference=0.0, credit="slope", width=0)
+    per_unit = (result.score_start - result.score_end) / x.sum()
+    away_from_the_seam = result.attribution[0, 0, side // 2, [side // 4, -side // 4]]
+    assert (away_from_the_seam / per_unit).tolist() == pytest.approx([1, -3], rel=0.05)
+
+
+def test_the_ratchet_credits_no_overshoot():
+    # Fading in, the first column overshoots the input's score, and the second takes that back.
+    model, x = Function(lambda x: 4 * x[:, 0] - 3 * x[:, 1]), torch.ones(1, 2).double()
+    options = {"credit": "evidence", "directions": ["in"], "steering": 1}
+
+    def signs(ratchet):
+        result = dcapm.explain(model, x, "dcapm_plus", ratchet=ratchet, **options)
+        return result.attribution.sign().tolist()
+
+    assert signs(ratchet=True) == [[1, 1]]
+    assert signs(ratchet=False) == [[1, -1]]
+
+
+def test_equal_scores_at_both_ends_still_give_a_map():
+    model, x = Function(lambda x: 2 + x[:, 0] - x[:, 1]), torch.ones(1, 2).double()
+    result = dcapm.explain(model, x, "dcapm_plus", 0, credit="evidence", steering=1)
+    assert result.score_start == result.score_end
+    assert result.attribution.abs().min() > 0.01
+
+
+@pytest.mark.slow
+def test_of_two_objects_the_target_gets_the_credit():
+    model, x = pretrained("resnet18")
+    targets = model(x[:2]).argmax(1)
+    joined = torch.cat([x[0, ..., 56:168], x[1, ..., 56:168]], 2).expand(2, -1, -1, -1)
+    found = dcapm.explain(model, joined, "dcapm_plus", targets).attribution.abs()
+    on_the_left = found[..., :112].sum((1, 2, 3)) / found.sum((1, 2, 3))
+    assert on_the_left[0] > 0.6 and on_the_left[1] < 0.4

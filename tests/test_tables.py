@@ -10,6 +10,7 @@ from dataclasses import asdict, replace
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from dcapm.experiments import (
     Measure,
     Missing,
@@ -37,13 +38,18 @@ from scipy.stats import pearsonr, spearmanr
 
 import dcapm
 from dcapm import cli
+from dcapm.batch import Setting
+from dcapm.classifier import Classifier
 from dcapm.data import dataset_kind
 from dcapm.hashing import digest
+from dcapm.inputs import make_batch
 from dcapm.job import prepare
 from dcapm.methods import load_method
-from dcapm.metrics import load_metrics
+from dcapm.metrics import PLANTED, load_metrics
 from dcapm.store import Store
+from experiments._controls import Detailed
 from tests.conftest import REAL_DATA
+from tests.networks import Function
 
 N = 30
 SPREAD = np.random.default_rng(0).uniform(1, 2, N)
@@ -68,7 +74,7 @@ def store(folder, run, values, data="photos", weights="weights", size=1000, stal
     kind = dataset_kind(config.dataset)
     given = {key: value for key, value in config.method.items() if key != "name"}
     method = load_method(run["method"], kind, given, config.scale)
-    metrics = load_metrics(config.metric, kind, config.scale)
+    metrics = load_metrics(config.metric, kind, config.scale, known=PLANTED)
     name = f"{run['method']}-{digest(run.signature, data, weights)[:10]}"
     resolved = {"method": {"name": method.name, **method.all_options}, "output_dir": str(folder)}
     resolved["metric"] = {metric.name: metric.options for metric in metrics}
@@ -264,6 +270,23 @@ def test_the_blur_fill_is_a_column_of_its_own(tmp_path):
     assert "blur fill: “DCAPM+” is worse than FullGrad (-0.500" in found["beats_baselines"].evidence
 
 
+def test_the_detail_control_is_the_detail_that_dcapm_plus_uses():
+    # Every pixel counts alike here, so DCAPM+ differs from its plain form by the detail alone.
+    model, x = Function(lambda x: x.sum((1, 2, 3))), torch.rand(1, 3, 32, 32).double() + 0.1
+    ours, plain = (
+        dcapm.explain(model, x, "dcapm_plus", 0, reference=0.0, detail=on) for on in (True, False)
+    )
+    net, centre = Classifier(model), load_method("centre", "picture", {})
+    batch = make_batch(net, x, Setting(0), 0, 0.0)
+    control = Detailed(**vars(centre), plus=ours.options).explain(net, batch).attribution
+    factors = [
+        control / centre.explain(net, batch).attribution,
+        ours.attribution / plain.attribution,
+    ]
+    inner = torch.stack([factor[..., 4:-4, 4:-4].flatten() for factor in factors])
+    assert inner.corrcoef()[0, 1] > 0.999
+
+
 def test_the_squared_control_is_judged_without_its_signs(tmp_path, monkeypatch):
     for label, each in squared.sides("quick").items():
         store(tmp_path, each, SPREAD if label == "DCAPM" else 100 * SPREAD)
@@ -417,3 +440,9 @@ def test_missing_data_is_named_and_stops_nothing_else(run, tmp_path):
         "twomoons",
     }
     assert "**not run**" in (tmp_path / "out/report/claims.md").read_text("utf-8")
+
+
+def test_failed_training_is_a_failure_and_not_missing_data(run, monkeypatch):
+    monkeypatch.setattr("dcapm.models.checkpoints.train", lambda *_: float("inf"))
+    text = run("tables", "table_10", "scale=smoke", code=1)
+    assert "Failed (2):" in text and "Training diverged" in text

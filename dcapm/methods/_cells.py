@@ -8,13 +8,15 @@ from torch import Tensor
 from dcapm.features import Features, per_sample
 
 MOST_CELLS = 56  # per side of a picture
+FLAT = 0.02  # of a picture's mean distance from its reference
 
 
 class Cells:
     def __init__(self, features: Features, like: Tensor, width: float) -> None:
         side = min(MOST_CELLS, *like.shape[-2:])
         self.mask = Features(features.kind, features.map_shape).mask(like, side)
-        sigma = width * side if features.kind == "picture" else 0
+        self._picture = features.kind == "picture"
+        sigma = width * side if self._picture else 0
         self._place = torch.arange(side).to(like) / sigma if sigma else None
 
     def smooth(self, values: Tensor, widths: float = 1) -> Tensor:
@@ -23,6 +25,16 @@ class Cells:
             return values
         spread = (-(((self._place[:, None] - self._place) / widths) ** 2) / 2).softmax(0)
         return spread @ values @ spread.T
+
+    def grain(self, distance: Tensor) -> Tensor:
+        """Each feature's part of its cell's credit: for a pixel, by its `distance` from the
+        reference, against its neighbours'.
+        """
+        if not self._picture:
+            return torch.ones_like(distance)
+        around = self.mask.up(self.smooth(self.mask.down(distance)))
+        # Or, where a picture is flat, the credit would go to its rounding errors.
+        return ratio(distance, around + FLAT * around.mean((2, 3), keepdim=True))
 
 
 def total(values: Tensor) -> Tensor:

@@ -13,10 +13,11 @@ from dcapm.features import blur, per_sample
 from dcapm.methods._cells import Cells, decayed, ratio, total, unit
 from dcapm.options import Range, Share
 
-REVISION = 1
+REVISION = 2
 FIRST_STRETCH = 0.1  # of a path that fades in: the gradient at a blank input is a poor guide
+BLURS = {"blur": 16, "light_blur": 4}  # in pixels at 224
 WITH_REFERENCE = {"references": ["given"], "steps": 14}
-Reference = Literal["given", "mean", "blur"]
+Reference = Literal["given", "mean", "blur", "light_blur"]
 Credit = Literal["evidence", "slope"]
 
 
@@ -49,10 +50,12 @@ def attribute(
     steering: Annotated[float, Range(0, 8)],
     width: Share,
     credit: Credit,
+    ratchet: bool,
+    detail: bool,
 ) -> Maps:
     inputs, count, paths = batch.inputs, len(batch), len(references) * len(directions)
     features, cells = batch.features, Cells(batch.features, inputs, width)
-    ends = torch.stack([_reference(batch, name) for name in references], 1).flatten(0, 1)
+    ends = torch.stack([reference_for(batch, name) for name in references], 1).flatten(0, 1)
 
     # One row per path of a round: by sample, then reference, then direction.
     row = torch.arange(count * paths, device=inputs.device)
@@ -79,38 +82,45 @@ def attribute(
     at_ends = net.gradient(batch, ends, sample[:: len(directions)], centred)
     shared = [[part[sample] for part in at_input], [part[end] for part in at_ends]]
     both = Points.join([point(whole, *parts) for parts in shared])
-    first = both[row + len(row) * inward]
+    given, first = both[: len(row)], both[row + len(row) * inward]
     last = both[row + len(row) * ~inward].replace(left=0 * whole)
     # A dummy is what has shown no gradient so far. It does not move, steer or get credit.
     live, real = first.sloped | last.sloped, first.energy + last.energy > 0
-    differs = summed(span.abs()) > 0
+    distance = summed(span.abs())
+    grain = cells.grain(distance if detail else torch.ones_like(distance))
 
     def pull(at: Points) -> Tensor:
-        return unit(cells.smooth(at.slope, 2), real) + unit(cells.smooth(at.energy, 2), real) / 2
+        """How hard each cell asks to move, over all of a sample's paths."""
+        own = unit(cells.smooth(at.slope, 2), real) + unit(cells.smooth(at.energy, 2), real)
+        return own.unflatten(0, (count, paths)).mean(1)[sample]
 
     def shares(before: Points, after: Points) -> Tensor:
         """One stretch's change in score, shared among the features."""
         change = torch.where(inward, after.score - before.score, before.score - after.score)
-        own, weight = _claims(before, after, cells, real, credit)
-        own, weight = (cells.mask.up(cells.smooth(part)) * live for part in (own, weight))
+        claims, parts = _claims(given, before, after, cells, real, credit), grain * live
+        own, weight = (cells.mask.up(claim) * parts for claim in claims)
         # If no gradient shows why the score changed, all that moved share alike.
-        weight = weight.where(total(weight) > 0, cells.mask.up(before.left - after.left) * differs)
+        moved = cells.mask.up(before.left - after.left) * (distance > 0)
+        weight = weight.where(total(weight) > 0, moved)
         return own + (per_sample(change, own) - total(own)) * ratio(weight, total(weight))
 
-    found, evidence = torch.zeros_like(live, dtype=inputs.dtype), 0 * whole
+    found, pulled = torch.zeros_like(distance), pull(given)
     for _ in range(rounds):
-        here, earlier = first, unit(evidence, real)
+        here = first
         for step in range(steps):
-            # 2. Move the cells that pull hardest, here and in the earlier rounds.
-            drive = unit(unit(pull(here), real) + earlier, here.left * real)
-            speed = drive.relu() ** steering * real
+            # 2. Move the cells that have pulled hardest so far.
+            speed = unit(pulled, here.left * real).relu() ** steering * real
             left = decayed(here.left, speed, reach / steps * total(whole * real))
             if step == 0:
                 left = left.where(~per_sample(inward, left), 1 - FIRST_STRETCH * whole * real)
             before, here = here, visit(left)
             live, real = live | here.sloped, real | (here.energy > 0)
-            evidence += pull(here).unflatten(0, (count, paths)).mean(1)[sample]
+            pulled += pull(here)
             # 3. Share out what the score did on the way.
+            if ratchet and credit == "evidence":
+                here = here.replace(
+                    score=_ratchet(first.score, before.score, here.score, last.score)
+                )
             found += shares(before, here)
         # 4. The last stretch takes every cell to the far end.
         found += shares(here, last)
@@ -125,23 +135,32 @@ def attribute(
     )
 
 
+def _ratchet(start: Tensor, reached: Tensor, score: Tensor, goal: Tensor) -> Tensor:
+    """The score, held so that it neither falls back nor passes the goal."""
+    held = score.clamp(torch.minimum(reached, goal), torch.maximum(reached, goal))
+    # Between equal ends there is no progress, and the map would be empty.
+    return held.where(start != goal, score)
+
+
 def _claims(
-    before: Points, after: Points, cells: Cells, real: Tensor, credit: Credit
+    given: Points, before: Points, after: Points, cells: Cells, real: Tensor, credit: Credit
 ) -> tuple[Tensor, Tensor]:
     """What each cell takes of a stretch's change outright, and its weight in the rest."""
     moved, slope = before.left - after.left, (before.slope + after.slope) / 2
-    energy = unit(cells.smooth(before.energy + after.energy, 0.8), real, 1)
+    energy = unit(before.energy + after.energy, real, 1)
     if credit == "slope":  # the trapezoid rule
-        return slope * moved, energy * moved
-    support = unit(cells.smooth(slope, 1.6), real, 1).relu() + 0.5
-    return 0 * slope, energy * support * moved.sqrt()
+        return cells.smooth(slope * moved), cells.smooth(energy * moved)
+    # Mostly at the input: on a faded one, a network heeds what it otherwise ignores.
+    heeded = cells.smooth(unit(given.energy, real, 1) + energy / 10, 1.5)
+    support = unit(cells.smooth(slope), real, 1).relu() + 0.5
+    return 0 * slope, heeded * cells.smooth(support * moved.sqrt())
 
 
-def _reference(batch: Batch, name: Reference) -> Tensor:
+def reference_for(batch: Batch, name: Reference) -> Tensor:
     if name == "given":
         return batch.reference
     if batch.features.kind != "picture":
         raise DcapmError(f"The reference {name!r} is for pictures. Use references=[given].")
-    if name == "blur":
-        return blur(batch.inputs)
+    if name in BLURS:
+        return blur(batch.inputs, BLURS[name])
     return batch.inputs.mean((2, 3), keepdim=True).expand_as(batch.inputs)
