@@ -65,12 +65,13 @@ class Features:
         grouped = self.grouped(attribution).double()  # squares of tiny maps underflow in float32
         return grouped.norm(dim=2) if self.kind == "text" else grouped.abs().sum(2)
 
-    def mask(self, like: Tensor, size: int, share_tokens: bool = False) -> Mask:
-        """A size x size grid over a picture; otherwise one cell per element, or per hidden unit."""
+    def mask(self, like: Tensor, size: int | tuple[int, int], share_tokens: bool = False) -> Mask:
+        """A grid over a picture; otherwise one cell per element, or per hidden unit."""
         if self.kind == "picture":
-            rows, columns = (_bilinear(size, side, like) for side in self.shape[1:])
+            grid = (size, size) if isinstance(size, int) else size
+            rows, columns = (_bilinear(grid[axis], self.shape[1 + axis], like) for axis in (0, 1))
             return Mask(
-                (1, size, size),
+                (1, *grid),
                 pool=lambda values: values.sum(1, keepdim=True),
                 up=lambda cells: rows @ (cells @ columns.T),
                 down=lambda values: rows.T @ (values @ columns),

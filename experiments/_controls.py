@@ -35,7 +35,9 @@ class Detailed(Method):
         cells = Cells(batch.features, batch.inputs, self.plus["width"])
         spans = (batch.inputs - reference_for(batch, name) for name in self.plus["references"])
         grain = sum(cells.grain(span.abs().sum(1, keepdim=True)) for span in spans)
-        return found.replace(attribution=found.attribution * grain)
+        # A floor, or Grad-CAM's zeros would get no detail.
+        floor = found.attribution.amax((1, 2, 3), keepdim=True) / 100
+        return found.replace(attribution=(found.attribution + floor) * grain)
 
 
 def rows_of(job: Job, method: Method) -> pd.DataFrame:

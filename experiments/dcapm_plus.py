@@ -46,7 +46,7 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "Fading in only": {"directions": ("in",)},
     "Two rounds": {"rounds": 2},
 }
-CONTROLS = ("gradcam", "centre")  # also scored with the detail of DCAPM+
+CONTROLS = ("gradcam", "fullgrad", "centre")  # also scored with the detail of DCAPM+
 VIT = {"model.checkpoint": "google/vit-base-patch16-224"}
 LAST_BLOCK = "vit.layers.11.layernorm_before"
 
@@ -90,7 +90,7 @@ def on_dummies(scale: str) -> Runs:
 def without_detail(scale: str) -> Runs:
     ours = convolutional(scale)["ResNet18"][OURS]
     bare = {f"{OURS} without detail": ours.using("dcapm_plus", detail=False)}
-    return {OURS: ours} | bare | by_method(ours, ("gradcam",))
+    return {OURS: ours} | bare | by_method(ours, CONTROLS)
 
 
 def _blurred(run: Run) -> Run:
@@ -166,7 +166,8 @@ def detail(results: Results) -> Table:
         if found["weights"] != sides[OURS]["weights"].iloc[0]:
             raise Missing("DCAPM+ and its controls were run on different weights")
         sides[f"{title_of(name)} with detail"] = found["rows"].set_index("sample_id")
-    table = tabulate(same_samples(sides), list(sides), COLUMNS)
+    pairs = (title_of(name) + suffix for name in CONTROLS for suffix in (" with detail", ""))
+    table = tabulate(same_samples(sides), [*list(sides)[:2], *pairs], COLUMNS)
     table.caption += (
         " Detail favours the pixels that are far from their reference, and never asks the model. "
         "Removing those changes a picture most, so it can raise the DiffID of any map."

@@ -4,6 +4,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.ndimage import gaussian_filter
 from torch import nn
 
 import dcapm
@@ -162,7 +163,7 @@ def test_the_ratchet_credits_no_overshoot():
 
 def test_equal_scores_at_both_ends_still_give_a_map():
     model, x = Function(lambda x: 2 + x[:, 0] - x[:, 1]), torch.ones(1, 2).double()
-    result = dcapm.explain(model, x, "dcapm_plus", 0, credit="evidence", steering=1)
+    result = dcapm.explain(model, x, "dcapm_plus", 0, credit="evidence", steering=1, ratchet=True)
     assert result.score_start == result.score_end
     assert result.attribution.abs().min() > 0.01
 
@@ -175,3 +176,68 @@ def test_of_two_objects_the_target_gets_the_credit():
     found = dcapm.explain(model, joined, "dcapm_plus", targets).attribution.abs()
     on_the_left = found[..., :112].sum((1, 2, 3)) / found.sum((1, 2, 3))
     assert on_the_left[0] > 0.6 and on_the_left[1] < 0.4
+
+
+def halves(left, right):
+    """A model of pictures, and a function that sums a map over each half."""
+    model = Function(
+        lambda x: 2 + left(x[..., :16]).mean((1, 2, 3)) + right(x[..., 16:]).mean((1, 2, 3))
+    )
+    return model, lambda found: (found[..., :16].sum().item(), found[..., 16:].sum().item())
+
+
+def test_the_references_are_the_mean_colour_and_two_blurs():
+    x = torch.rand(1, 3, 112, 112).double()
+    ends = dcapm.explain(Awkward().double(), x, "dcapm_plus", trace=True).trace[0]["references"]
+    torch.testing.assert_close(ends[0], x[0].mean((1, 2), keepdim=True).expand_as(x[0]))
+    for end, sigma in zip(ends[1:], (8, 2), strict=True):
+        expected = gaussian_filter(x[0].numpy(), (0, sigma, sigma), mode="nearest", truncate=3)
+        torch.testing.assert_close(end, torch.from_numpy(expected))
+
+
+def test_a_region_gets_more_if_the_model_heeds_it_more():
+    model, sums = halves(lambda x: 5 * x, lambda x: x)
+    x = torch.ones(1, 1, 32, 32).double()
+    strong, weak = sums(dcapm.explain(model, x, "dcapm_plus", 0, 0.0, steering=0).attribution)
+    assert strong > 5 * weak > 0
+
+
+@pytest.mark.parametrize("against", [0.8, 1.25])
+def test_the_region_that_explains_the_sign_of_the_change_gets_more(against):
+    model, sums = halves(lambda x: x, lambda x: -against * x)
+    x = torch.ones(1, 1, 32, 32).double()
+    left, right = sums(dcapm.explain(model, x, "dcapm_plus", 0, 0.0, steering=0).attribution)
+    assert left > 2 * right > 0 if against < 1 else right < 2 * left < 0
+
+
+def test_a_feature_that_is_saturated_at_both_ends_keeps_its_credit():
+    model = Function(lambda x: 2 + torch.tanh(30 * (x[:, 0] - 0.5)) + x[:, 1] / 100)
+    found = dcapm.explain(model, torch.ones(1, 3), "dcapm_plus", 0).attribution[0]
+    assert found.tolist() == pytest.approx([1, 0.005, 0], abs=0.005)
+
+
+def test_ignored_features_get_nothing_from_a_saturated_model():
+    model = Function(lambda x: 2 + 4 * x[:, 0].clamp(0.7, 0.9))
+    found = dcapm.explain(model, torch.ones(1, 4), "dcapm_plus", 0).attribution[0]
+    assert found.tolist() == [pytest.approx(0.4, rel=1e-4), 0, 0, 0]
+
+
+def test_a_tables_map_does_not_depend_on_its_units():
+    def in_units(size):
+        model = Function(lambda x: 2 + torch.tanh(5 * (x[:, 0] / size - 0.8)) + x[:, 1] / 100)
+        return dcapm.explain(model, torch.tensor([[size, 1.0]]).double(), "dcapm_plus").attribution
+
+    torch.testing.assert_close(in_units(1000), in_units(1))
+
+
+@pytest.mark.parametrize("side", [1, 32])
+def test_a_picture_of_one_colour_fades_to_the_runs_reference(side):
+    model, x = Function(lambda x: 2 + x.mean((1, 2, 3))), torch.full((1, 3, side, side), 0.3)
+    assert dcapm.explain(model, x, "dcapm_plus").attribution.sum() == pytest.approx(0.15, rel=1e-3)
+
+
+def test_a_picture_of_one_row_is_told_apart_along_it():
+    weights = torch.full((224,), 1e-4).index_fill(0, torch.arange(40), 1)
+    model, x = Function(lambda x: 2 + (x * weights).sum((1, 2, 3))), torch.rand(1, 1, 1, 224)
+    found = dcapm.explain(model, x, "dcapm_plus", 0, 0.0).attribution
+    assert found[..., :40].sum() > 0.8 * found.sum()

@@ -284,7 +284,7 @@ def test_the_detail_control_is_the_detail_that_dcapm_plus_uses():
         ours.attribution / plain.attribution,
     ]
     inner = torch.stack([factor[..., 4:-4, 4:-4].flatten() for factor in factors])
-    assert inner.corrcoef()[0, 1] > 0.999
+    assert inner.corrcoef()[0, 1] > 0.99
 
 
 def test_the_squared_control_is_judged_without_its_signs(tmp_path, monkeypatch):

@@ -13,23 +13,23 @@ FLAT = 0.02  # of a picture's mean distance from its reference
 
 class Cells:
     def __init__(self, features: Features, like: Tensor, width: float) -> None:
-        side = min(MOST_CELLS, *like.shape[-2:])
-        self.mask = Features(features.kind, features.map_shape).mask(like, side)
+        grid = min(MOST_CELLS, like.shape[-2]), min(MOST_CELLS, like.shape[-1])
+        self.mask = Features(features.kind, features.map_shape).mask(like, grid)
         self._picture = features.kind == "picture"
-        sigma = width * side if self._picture else 0
-        self._place = torch.arange(side).to(like) / sigma if sigma else None
+        self._places = None  # of the rows and the columns, in widths
+        if self._picture and width:
+            self._places = [torch.arange(side).to(like) / (width * side) for side in grid]
 
     def smooth(self, values: Tensor, widths: float = 1) -> Tensor:
         """Spread each of a picture's cells over its neighbours, by a Gaussian cut at the border."""
-        if self._place is None:
+        if self._places is None:
             return values
-        spread = (-(((self._place[:, None] - self._place) / widths) ** 2) / 2).softmax(0)
-        return spread @ values @ spread.T
+        gaps = ((place[:, None] - place) / widths for place in self._places)
+        down, across = ((-(gap**2) / 2).softmax(0) for gap in gaps)
+        return down @ values @ across.T
 
     def grain(self, distance: Tensor) -> Tensor:
-        """Each feature's part of its cell's credit: for a pixel, by its `distance` from the
-        reference, against its neighbours'.
-        """
+        """Each feature's part of its cell's credit. A pixel's follows its `distance` to go."""
         if not self._picture:
             return torch.ones_like(distance)
         around = self.mask.up(self.smooth(self.mask.down(distance)))

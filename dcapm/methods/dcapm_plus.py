@@ -84,10 +84,11 @@ def attribute(
     both = Points.join([point(whole, *parts) for parts in shared])
     given, first = both[: len(row)], both[row + len(row) * inward]
     last = both[row + len(row) * ~inward].replace(left=0 * whole)
-    # A dummy is what has shown no gradient so far. It does not move, steer or get credit.
+    # A dummy is what has shown no gradient so far. It does not steer or get credit.
     live, real = first.sloped | last.sloped, first.energy + last.energy > 0
     distance = summed(span.abs())
     grain = cells.grain(distance if detail else torch.ones_like(distance))
+    sign = 1 - 2 * (at_input[0][sample] < at_ends[0][end])  # of the change that a path explains
 
     def pull(at: Points) -> Tensor:
         """How hard each cell asks to move, over all of a sample's paths."""
@@ -95,16 +96,16 @@ def attribute(
         return own.unflatten(0, (count, paths)).mean(1)[sample]
 
     def shares(before: Points, after: Points) -> Tensor:
-        """One stretch's change in score, shared among the features."""
+        """One stretch's change in score, shared among the features that show a gradient."""
         change = torch.where(inward, after.score - before.score, before.score - after.score)
-        claims, parts = _claims(given, before, after, cells, real, credit), grain * live
+        change, parts = per_sample(change, grain), grain * live
+        claims = _claims(given, before, after, sign, cells, real, credit)
         own, weight = (cells.mask.up(claim) * parts for claim in claims)
-        # If no gradient shows why the score changed, all that moved share alike.
-        moved = cells.mask.up(before.left - after.left) * (distance > 0)
-        weight = weight.where(total(weight) > 0, moved)
-        return own + (per_sample(change, own) - total(own)) * ratio(weight, total(weight))
+        rest = change - total(own)
+        unexplained.add_(rest * (total(weight) == 0))
+        return own + rest * ratio(weight, total(weight))
 
-    found, pulled = torch.zeros_like(distance), pull(given)
+    found, unexplained, pulled = torch.zeros_like(distance), 0 * total(whole), pull(given)
     for _ in range(rounds):
         here = first
         for step in range(steps):
@@ -112,18 +113,24 @@ def attribute(
             speed = unit(pulled, here.left * real).relu() ** steering * real
             left = decayed(here.left, speed, reach / steps * total(whole * real))
             if step == 0:
-                left = left.where(~per_sample(inward, left), 1 - FIRST_STRETCH * whole * real)
+                left = left.where(~per_sample(inward, left), 1 - FIRST_STRETCH * whole)
+            # What looks like a dummy may only be saturated. An even pace brings that out.
+            left = left.where(real, here.left.clamp(max=1 - (step + 1) * reach / steps))
             before, here = here, visit(left)
             live, real = live | here.sloped, real | (here.energy > 0)
             pulled += pull(here)
             # 3. Share out what the score did on the way.
             if ratchet and credit == "evidence":
-                here = here.replace(
-                    score=_ratchet(first.score, before.score, here.score, last.score)
-                )
+                held = _ratchet(first.score, before.score, here.score, last.score)
+                here = here.replace(score=held)
             found += shares(before, here)
         # 4. The last stretch takes every cell to the far end.
         found += shares(here, last)
+
+    # Changes that no gradient showed go to what had one elsewhere; failing that, to all that moved.
+    suspects = live.unflatten(0, (count, paths)).any(1)[sample] & (distance > 0)
+    suspects = suspects.where(total(suspects) > 0, distance > 0).to(found)
+    found += unexplained * ratio(suspects, total(suspects))
 
     own_ends = ends.unflatten(0, (count, -1))
     return maps(
@@ -143,17 +150,23 @@ def _ratchet(start: Tensor, reached: Tensor, score: Tensor, goal: Tensor) -> Ten
 
 
 def _claims(
-    given: Points, before: Points, after: Points, cells: Cells, real: Tensor, credit: Credit
+    given: Points,
+    before: Points,
+    after: Points,
+    sign: Tensor,
+    cells: Cells,
+    real: Tensor,
+    credit: Credit,
 ) -> tuple[Tensor, Tensor]:
     """What each cell takes of a stretch's change outright, and its weight in the rest."""
     moved, slope = before.left - after.left, (before.slope + after.slope) / 2
-    energy = unit(before.energy + after.energy, real, 1)
     if credit == "slope":  # the trapezoid rule
-        return cells.smooth(slope * moved), cells.smooth(energy * moved)
+        steepness = unit(before.slope.abs() + after.slope.abs(), real, 1)
+        return cells.smooth(slope * moved), cells.smooth(steepness * moved)
     # Mostly at the input: on a faded one, a network heeds what it otherwise ignores.
-    heeded = cells.smooth(unit(given.energy, real, 1) + energy / 10, 1.5)
-    support = unit(cells.smooth(slope), real, 1).relu() + 0.5
-    return 0 * slope, heeded * cells.smooth(support * moved.sqrt())
+    energy = unit(given.energy, real, 1) + unit(before.energy + after.energy, real, 1) / 10
+    support = (per_sample(sign, slope) * unit(cells.smooth(slope), real, 1)).relu() + 0.5
+    return 0 * slope, cells.smooth(energy, 1.5) * cells.smooth(support * moved.sqrt())
 
 
 def reference_for(batch: Batch, name: Reference) -> Tensor:
@@ -161,6 +174,8 @@ def reference_for(batch: Batch, name: Reference) -> Tensor:
         return batch.reference
     if batch.features.kind != "picture":
         raise DcapmError(f"The reference {name!r} is for pictures. Use references=[given].")
-    if name in BLURS:
-        return blur(batch.inputs, BLURS[name])
-    return batch.inputs.mean((2, 3), keepdim=True).expand_as(batch.inputs)
+    pictures = batch.inputs
+    faded = blur(pictures, BLURS[name]) if name in BLURS else pictures.mean((2, 3), keepdim=True)
+    # A picture of one colour is its own mean and its own blur.
+    plain = (pictures == pictures[..., :1, :1]).flatten(1).all(1)
+    return torch.where(per_sample(plain, pictures), batch.reference, faded)
