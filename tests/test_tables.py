@@ -29,6 +29,7 @@ from dcapm.experiments import (
     table_14,
 )
 from dcapm.experiments._artefacts import artefacts
+from dcapm.experiments._controls import Detailed
 from dcapm.experiments._protocol import METHODS, METRICS, by_method, imagenet
 from dcapm.experiments._results import Stored
 from dcapm.experiments._runs import merged
@@ -47,7 +48,6 @@ from dcapm.job import prepare
 from dcapm.methods import load_method
 from dcapm.metrics import PLANTED, load_metrics
 from dcapm.store import Store
-from experiments._controls import Detailed
 from tests.conftest import REAL_DATA
 from tests.networks import Function
 
@@ -279,12 +279,10 @@ def test_the_detail_control_is_the_detail_that_dcapm_plus_uses():
     net, centre = Classifier(model), load_method("centre", "picture", {})
     batch = make_batch(net, x, Setting(0), 0, 0.0)
     control = Detailed(**vars(centre), plus=ours.options).explain(net, batch).attribution
-    factors = [
-        control / centre.explain(net, batch).attribution,
-        ours.attribution / plain.attribution,
-    ]
+    prior = centre.explain(net, batch).attribution
+    factors = [control / (prior + prior.max() / 100), ours.attribution / plain.attribution]
     inner = torch.stack([factor[..., 4:-4, 4:-4].flatten() for factor in factors])
-    assert inner.corrcoef()[0, 1] > 0.99
+    assert inner.corrcoef()[0, 1] > 0.999
 
 
 def test_the_squared_control_is_judged_without_its_signs(tmp_path, monkeypatch):
