@@ -37,4 +37,4 @@ hydra:
     dir: ${output_dir}/logs/${now:%Y-%m-%d_%H-%M-%S-%f}
   callbacks:
     failures:
-      _target_: dcapm.cli.ListFailures
+      _target_: dcapm.cli.failures.ListFailures

@@ -3,10 +3,12 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -74,6 +76,14 @@ class Normalisation:
         if not finite or min(self.std, default=0) <= 0:
             raise DcapmError(f"A normalisation needs a finite mean and a positive std, not {self}.")
 
+    @classmethod
+    def of(cls, given: Any) -> Self:
+        """From a caller's (mean, std), or None."""
+        if given is not None and len(given) != 2:
+            raise DcapmError("normalisation must be a pair: (mean, std).")
+        statistics = (torch.as_tensor(part, dtype=torch.float64) for part in given or ())
+        return cls(*(tuple(part.flatten().tolist()) for part in statistics))
+
     def scale(self, like: Tensor) -> Tensor:
         return like.new_tensor(self.std)[:, None, None]
 
@@ -93,6 +103,8 @@ class Setting:
     pool: Tensor | None = None  # training inputs, for the methods that draw references from them
     trace: bool = False  # whether to keep the paths
     progress: Callable[[float], object] = lambda explanations: None
+    # By classifier, what a method works out once for a job.
+    cache: WeakKeyDictionary[Any, dict[Any, Any]] = field(default_factory=WeakKeyDictionary)
 
 
 @dataclass(eq=False)
@@ -131,10 +143,15 @@ class Batch(Rows):
     index: list[int]  # each sample's number for the caller: streams return samples out of order
     features: Features
     setting: Setting
+    filler: Tensor | None = None  # (N, F): true for features that are known to be dummies
+    redrawn: Tensor | None = None  # the inputs, with other values in those
 
     @property
     def attention_mask(self) -> Tensor | None:
-        return self.present if self.features.kind == "text" else None
+        return self.present if self.features.padded else None
+
+    def mask_of(self, rows: Tensor | slice) -> Tensor | None:
+        return self.present[rows] if self.features.padded else None
 
     def stream(self, row: int, *purpose: str | int) -> torch.Generator:
         """One sample's random stream for one purpose."""
@@ -165,6 +182,21 @@ class Batch(Rows):
             ranks[row, order] = torch.arange(len(order))
         return ranks.to(scores.device)
 
+    def fitted(self, values: Any, what: str) -> Tensor:
+        """Maps from outside: like the inputs, or with one value per feature."""
+        try:
+            found = torch.as_tensor(values.copy() if isinstance(values, np.ndarray) else values)
+        except (TypeError, ValueError, RuntimeError):
+            raise DcapmError(f"{what} must be a tensor, not a {type(values).__name__}.") from None
+        shapes = [(len(self), *each) for each in (self.features.shape, self.features.map_shape)]
+        for shape in shapes:
+            if [n for n in found.shape if n != 1] == [n for n in shape if n != 1]:
+                dtype = torch.promote_types(found.dtype, self.inputs.dtype)
+                found = found.detach().to(self.inputs.device, dtype).reshape(shape)
+                return found.masked_fill(~self.features.spread(self.present), 0)
+        wanted = " or ".join(map(str, dict.fromkeys(shapes)))
+        raise DcapmError(f"{what} must have shape {wanted}, not {tuple(found.shape)}.")
+
     def without(self, removed: Tensor) -> "Batch":
         """The batch with the `removed` features (N, F) at their reference values."""
         inputs = torch.where(self.features.spread(removed), self.reference, self.inputs)
@@ -191,6 +223,15 @@ class Maps(Rows):
     def status(self) -> list[str]:
         peaks = self._peak().tolist()
         return ["failed" if not math.isfinite(p) else "ok" if p else "empty" for p in peaks]
+
+    def raised(self, power: float) -> "Maps":
+        """To a power, with their signs. In float64 if float32 would lose them."""
+        if power == 1:
+            return self
+        exact = self.attribution.sign() * self.attribution.double().abs() ** power
+        peak = exact.flatten(1).abs().amax(1)
+        lost = (peak > 1e37) | ((peak > 0) & (peak < 1e-25))
+        return self.replace(attribution=exact if lost.any() else exact.to(self.attribution.dtype))
 
     def _peak(self) -> Tensor:
         """Each map's largest magnitude, in two quick passes. Not finite if the sample failed."""

@@ -1,39 +1,30 @@
 """The only code that calls a network to explain it: layout, precision, chunking and checks."""
 
-import math
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import nullcontext
 from typing import Any, Literal
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 
-from dcapm.accelerate import accelerated
-from dcapm.batch import Batch, Setting
-from dcapm.embeddings import OnEmbeddings, reads_text
+from dcapm.batch import Batch
 from dcapm.errors import DcapmError, out_of_memory
 from dcapm.hashing import generator
-from dcapm.layers import hooked
-from dcapm.replay import Replay, Work
+from dcapm.network.accelerate import accelerated
+from dcapm.network.devices import require_bfloat16, rows_that_fit
+from dcapm.network.embeddings import OnEmbeddings, reads_text
+from dcapm.network.hooks import hooked
+from dcapm.network.replay import Replay, Work
+from dcapm.objective import logits_of, pick, require_logits
 
 Precision = Literal["fp32", "mixed"]
 
-PHOTO = 3 * 224 * 224
-CPU_PHOTOS = 8  # per pass: they keep two cores busy, and VGG16 within 1 GB of activations
-GPU_PHOTOS, GPU_BYTES_PER_PHOTO = 128, 500_000_000
-MOST_ROWS = 2048
 # Below this many weights a pass costs Python's overhead, which a faster copy would not lower.
 WORTH_A_COPY = 1_000_000
 
 
-def pick(values: Tensor, classes: Tensor) -> Tensor:
-    """Each row's value for its class."""
-    return values.gather(1, classes[:, None])[:, 0]
-
-
 class Classifier:
-    """A frozen network in eval mode (see `layers.frozen`), as logits and input gradients.
+    """A frozen network in eval mode (see `hooks.frozen`), as logits and input gradients.
 
     With `accelerate`, passes run on a rewritten copy, so a classifier must not outlive a change of
     the weights. `network` is always the plain one.
@@ -48,8 +39,6 @@ class Classifier:
     ) -> None:
         self.network = OnEmbeddings(network) if reads_text(network) else network
         self.precision, self.batch_size = precision, batch_size
-        # For what a method works out once per network and job. It goes when the job does.
-        self.cache: WeakKeyDictionary[Setting, dict[Any, Any]] = WeakKeyDictionary()
         weights = [weight for weight in network.parameters() if weight.is_floating_point()]
         self.device = weights[0].device if weights else None
         self.dtype = weights[0].dtype if weights else None
@@ -62,6 +51,7 @@ class Classifier:
         self._fast: nn.Module | None = None
         self._replay = Replay()
         self._checked = False
+        self.bare = False  # whether the last pass was just `network(points)`
         self._expected: dict[str, int] = {}
         self.passes = 0  # inputs that have gone through the network
         norms = (m for m in network.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm))
@@ -72,15 +62,16 @@ class Classifier:
         """Have the next pass confirm that the class exists, which saves a pass just for that."""
         self._expected[name] = number
 
+    def embedded(self, ids: Tensor) -> Tensor:
+        embed: Any = getattr(self.network, "get_input_embeddings", None)
+        if embed is None:
+            raise DcapmError("The model has no get_input_embeddings(): pass embeddings, not ids.")
+        found: Tensor = embed()(ids)
+        return found.to(torch.promote_types(found.dtype, torch.float32))
+
     def rows_per_pass(self, shape: tuple[int, ...]) -> int:
         """How many inputs of this shape go through the network at once."""
-        if self.batch_size != "auto":
-            return self.batch_size
-        photos = CPU_PHOTOS
-        if self.device and self.device.type == "cuda":
-            memory = torch.cuda.get_device_properties(self.device).total_memory
-            photos = min(memory // GPU_BYTES_PER_PHOTO, GPU_PHOTOS)
-        return min(max(photos * PHOTO // math.prod(shape), 1), MOST_ROWS)
+        return rows_that_fit(self.device, shape) if self.batch_size == "auto" else self.batch_size
 
     def pairs(self, batch: Batch, variants: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Every (sample, variant) pair, a pass at a time, so memory ignores their number."""
@@ -109,7 +100,6 @@ class Classifier:
         of: Callable[[Tensor, Tensor], Tensor] = pick,
     ) -> tuple[Tensor, Tensor]:
         """The score `of(logits, target)` and its gradient. Point i belongs to sample `rows[i]`."""
-        mask = None if batch.attention_mask is None else batch.attention_mask[rows]
 
         def work(points: Tensor, mask: Tensor | None, target: Tensor) -> tuple[Tensor, ...]:
             with torch.enable_grad():
@@ -117,7 +107,9 @@ class Classifier:
                 score = of(logits, target)
                 return score.detach(), input_gradient(score, leaf)
 
-        score, gradient = self._plain_passes(of, work, points, mask, batch.target[rows])
+        score, gradient = self._plain_passes(
+            of, work, points, batch.mask_of(rows), batch.target[rows]
+        )
         return score, gradient
 
     def differentiate(
@@ -218,12 +210,7 @@ class Classifier:
             if number >= (count := logits.shape[1]):
                 raise DcapmError(f"{name} holds {number}, but the classes are 0 to {count - 1}.")
         if not self._checked:
-            # Logits can look like probabilities by chance, but not at a second point too.
-            if _normalised(logits.detach()) and _normalised(probe(self.network, points[:1] + 0.37)):
-                raise DcapmError(
-                    "The model returns probabilities or their logarithms. Remove its last softmax: "
-                    "methods and metrics are defined on logits."
-                )
+            require_logits(logits.detach(), lambda: probe(self.network, points[:1] + 0.37))
             self._checked = True
         return logits
 
@@ -241,17 +228,9 @@ class Classifier:
                 "their batch dimension first, and pictures are (N, C, H, W)."
             )
             raise
-        logits = getattr(output, "logits", output)
-        if not isinstance(logits, Tensor):
-            raise DcapmError(f"The model must return a tensor of logits, not a {type(logits)}.")
-        if logits.ndim == 1 and len(points) == 1:  # a bare `.squeeze()` drops a batch of one
-            logits = logits[None]
-        if logits.ndim != 2 or len(logits) != len(points) or logits.shape[1] < 2:
-            raise DcapmError(
-                f"The model must return one logit per class, of shape ({len(points)}, classes), "
-                f"not {tuple(logits.shape)}. For a single logit z, use torch.cat([-z, z], 1) / 2."
-            )
-        return logits.to(points.dtype)
+        logits = logits_of(output, len(points)).to(points.dtype)
+        self.bare = logits is output and mask is None and not self.coarse
+        return logits
 
 
 NO_GRADIENT = (
@@ -268,23 +247,3 @@ def input_gradient(score: Tensor, leaf: Tensor, retain_graph: bool = False) -> T
     if gradient is None:
         raise DcapmError(NO_GRADIENT)
     return gradient
-
-
-def require_bfloat16(device: torch.device) -> None:
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    if not native:
-        raise DcapmError(
-            f"precision=mixed needs native bfloat16, which this {device.type} lacks: emulated, it "
-            "is far slower than float32. Use precision=fp32."
-        )
-
-
-def _normalised(outputs: Tensor) -> bool:
-    """Whether every row is a probability distribution, or the logarithm of one."""
-    return any(
-        bool((values >= 0).all() and ((values.sum(1) - 1).abs() < 1e-4).all())
-        for values in (outputs, outputs.exp())
-    )

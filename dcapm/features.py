@@ -1,24 +1,25 @@
 """What a feature is in a picture, a text and a table. Methods and metrics are written over this.
 
-| Kind    | Inputs       | Feature | Its channels |
-| picture | (N, C, H, W) | pixel   | colours      |
-| text    | (N, T, D)    | token   | hidden units |
-| table   | (N, ...)     | element | one          |
+| Kind    | Class      | Inputs       | Feature | Its channels |
+| picture | `Pixels`   | (N, C, H, W) | pixel   | colours      |
+| text    | `Tokens`   | (N, T, D)    | token   | hidden units |
+| table   | `Features` | (N, ...)     | element | one          |
 
-Per-feature tensors are (N, F).
+Per-feature tensors are (N, F). What differs between kinds is asked of these classes.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from dcapm.errors import DcapmError
+
 Kind = Literal["picture", "text", "table"]
-KINDS: tuple[Kind, ...] = ("picture", "text", "table")
 
 
 @dataclass(frozen=True)
@@ -33,25 +34,27 @@ class Mask:
 
 @dataclass(frozen=True)
 class Features:
-    kind: Kind
     shape: tuple[int, ...]  # of one input
+    kind: ClassVar[Kind] = "table"
+    spatial: ClassVar[bool] = False  # whether features have neighbours and colours
+    padded: ClassVar[bool] = False  # whether inputs differ in length, and the network takes a mask
 
     @property
     def map_shape(self) -> tuple[int, ...]:
         """The shape of a map with one value per feature."""
-        if self.kind == "picture":
-            return (1, *self.shape[1:])
-        return (self.shape[0], 1) if self.kind == "text" else self.shape
+        return self.shape
 
     @property
     def count(self) -> int:
         return math.prod(self.map_shape)
 
+    @property
+    def colours(self) -> int:
+        return 1
+
     def grouped(self, values: Tensor) -> Tensor:
         """A map or an input as (N, F, channels)."""
-        if self.kind == "picture":
-            return values.flatten(2).transpose(1, 2)
-        return values if self.kind == "text" else values.flatten(1)[..., None]
+        return values.flatten(1)[..., None]
 
     def spread(self, values: Tensor) -> Tensor:
         """Per-feature values in a shape that broadcasts over the inputs."""
@@ -61,29 +64,113 @@ class Features:
         return self.grouped(attribution).sum(2)
 
     def magnitude(self, attribution: Tensor) -> Tensor:
-        """Importance: the L2 norm over a token's hidden units, else the sum of absolute values."""
-        grouped = self.grouped(attribution).double()  # squares of tiny maps underflow in float32
-        return grouped.norm(dim=2) if self.kind == "text" else grouped.abs().sum(2)
+        """Importance. In float64, because squares of tiny maps underflow."""
+        return self.grouped(attribution).double().abs().sum(2)
 
     def mask(self, like: Tensor, size: int | tuple[int, int], share_tokens: bool = False) -> Mask:
-        """A grid over a picture; otherwise one cell per element, or per hidden unit."""
-        if self.kind == "picture":
-            grid = (size, size) if isinstance(size, int) else size
-            rows, columns = (_bilinear(grid[axis], self.shape[1 + axis], like) for axis in (0, 1))
-            return Mask(
-                (1, *grid),
-                pool=lambda values: values.sum(1, keepdim=True),
-                up=lambda cells: rows @ (cells @ columns.T),
-                down=lambda values: rows.T @ (values @ columns),
-            )
-        if self.kind == "text" and share_tokens:
-            return Mask(
-                (1, self.shape[1]),
-                pool=_same,
-                up=lambda cells: cells.expand(-1, *self.shape),
-                down=lambda values: values.sum(1, keepdim=True),
-            )
         return Mask(self.shape, pool=_same, up=_same, down=_same)
+
+    def groups(self, cells: int) -> Tensor:
+        """A number for each set of features that a perturbation removes at once."""
+        return torch.arange(self.count).view(self.map_shape)
+
+    def deleted(self, reference: Tensor) -> Tensor:
+        """What Deletion leaves."""
+        return reference
+
+    def hidden(self, inputs: Tensor, reference: Tensor) -> Tensor:
+        """What Insertion starts from."""
+        return reference
+
+    def roles(self, every: Tensor, attention: Any, special: Any) -> tuple[Tensor, Tensor]:
+        """Which of `every` feature are real, and which of those a metric may remove."""
+        return every, every
+
+    def real(self, present: Tensor) -> Tensor | slice:
+        """The index of one input without its padding."""
+        return slice(None)
+
+
+class Pixels(Features):
+    kind, spatial = "picture", True
+
+    @property
+    def map_shape(self) -> tuple[int, ...]:
+        return (1, *self.shape[1:])
+
+    @property
+    def colours(self) -> int:
+        return self.shape[0]
+
+    def grouped(self, values: Tensor) -> Tensor:
+        return values.flatten(2).transpose(1, 2)
+
+    def mask(self, like: Tensor, size: int | tuple[int, int], share_tokens: bool = False) -> Mask:
+        grid = (size, size) if isinstance(size, int) else size
+        rows, columns = (_bilinear(grid[axis], self.shape[1 + axis], like) for axis in (0, 1))
+        return Mask(
+            (1, *grid),
+            pool=lambda values: values.sum(1, keepdim=True),
+            up=lambda cells: rows @ (cells @ columns.T),
+            down=lambda values: rows.T @ (values @ columns),
+        )
+
+    def groups(self, cells: int) -> Tensor:
+        down, across = (min(cells, side) for side in self.shape[1:])
+        numbers = torch.arange(down * across).view(1, 1, down, across)
+        return functional.interpolate(numbers.double(), self.shape[1:])[0].long()
+
+    def deleted(self, reference: Tensor) -> Tensor:
+        return torch.zeros_like(reference)  # as in RISE: the mean colour
+
+    def hidden(self, inputs: Tensor, reference: Tensor) -> Tensor:
+        return smooth(inputs, rise_kernel(), "constant")
+
+
+class Tokens(Features):
+    kind, padded = "text", True
+
+    @property
+    def map_shape(self) -> tuple[int, ...]:
+        return self.shape[0], 1
+
+    def grouped(self, values: Tensor) -> Tensor:
+        return values
+
+    def magnitude(self, attribution: Tensor) -> Tensor:
+        return attribution.double().norm(dim=2)
+
+    def mask(self, like: Tensor, size: int | tuple[int, int], share_tokens: bool = False) -> Mask:
+        if not share_tokens:
+            return super().mask(like, size)
+        return Mask(
+            (1, self.shape[1]),
+            pool=_same,
+            up=lambda cells: cells.expand(-1, *self.shape),
+            down=lambda values: values.sum(1, keepdim=True),
+        )
+
+    def roles(self, every: Tensor, attention: Any, special: Any) -> tuple[Tensor, Tensor]:
+        if len(self.shape) != 2:
+            raise DcapmError("Texts must be token ids (N, T) or embeddings (N, T, D).")
+        for name, mask in (("attention_mask", attention), ("special_tokens_mask", special)):
+            if mask is not None and mask.shape != every.shape:
+                raise DcapmError(
+                    f"{name} must have shape {tuple(every.shape)}, not {tuple(mask.shape)}."
+                )
+        present = every if attention is None else attention.to(every.device) != 0
+        if not present.any(1).all():
+            raise DcapmError("attention_mask leaves a text with no token.")
+        if special is None:  # the first and last tokens, as in BERT and RoBERTa
+            position = present.cumsum(1)
+            special = (position == 1) | (position == position[:, -1:])
+        return present, present & (special.to(every.device) == 0)
+
+    def real(self, present: Tensor) -> Tensor | slice:
+        return present
+
+
+KINDS: dict[Kind, type[Features]] = {each.kind: each for each in (Pixels, Tokens, Features)}
 
 
 def _same(values: Tensor) -> Tensor:
@@ -134,3 +221,10 @@ def blur(pictures: Tensor, pixels: float = 16) -> Tensor:
     reach = math.ceil(3 * sigma)
     kernel = torch.exp(-0.5 * (torch.arange(-reach, reach + 1, dtype=torch.float64) / sigma) ** 2)
     return smooth(pictures, kernel / kernel.sum(), "replicate")
+
+
+def rise_kernel() -> Tensor:
+    """A Gaussian of sigma 5, cut at 4 sigma and folded into 11 taps by reflection: nearly flat."""
+    offsets = torch.arange(-20, 21)
+    bell = torch.exp(-0.5 * (offsets.double() / 5) ** 2)
+    return bell.new_zeros(11).index_add_(0, (offsets + 5) % 11, bell / bell.sum())

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from dcapm.batch import NO_LABEL, Batch, Chance, Setting
 from dcapm.classifier import Classifier
-from dcapm.embeddings import OnEmbeddings
 from dcapm.errors import DcapmError
-from dcapm.features import Features, Kind
+from dcapm.features import KINDS, Kind
+from dcapm.network.embeddings import OnEmbeddings
 
 Classes = int | Sequence[int] | Tensor | None
 
@@ -33,22 +33,20 @@ def make_batch(
     special_tokens_mask: Tensor | None = None,
 ) -> Batch:
     """A `target` of None is the predicted class."""
-    kind = kind_of(net, inputs, attention_mask)
-    given, inputs = inputs.detach(), _floats(net, inputs, kind)
-    features = Features(kind, tuple(inputs.shape[1:]))
-    present = inputs.new_ones((), dtype=torch.bool).expand(len(inputs), features.count)
-    removable = present
-    if kind == "text":
-        present, removable = _tokens(present, attention_mask, special_tokens_mask)
+    kind = KINDS[kind_of(net, inputs, attention_mask)]
+    given, inputs = inputs.detach(), _floats(net, inputs, kind.padded)
+    features = kind(tuple(inputs.shape[1:]))
+    every = inputs.new_ones((), dtype=torch.bool).expand(len(inputs), features.count)
+    present, removable = features.roles(every, attention_mask, special_tokens_mask)
     channels = {len(setting.normalisation.mean), len(setting.normalisation.std)}
-    if kind == "picture" and not channels <= {1, inputs.shape[1]}:
-        raise DcapmError(f"normalisation needs a mean and a std for {inputs.shape[1]} channels.")
+    if kind.spatial and not channels <= {1, features.colours}:
+        raise DcapmError(f"normalisation needs a mean and a std for {features.colours} channels.")
 
     if target is None:
-        target = net.logits(inputs, present if kind == "text" else None).argmax(1)
+        target = net.logits(inputs, present if kind.padded else None).argmax(1)
 
     def content(row: int) -> Tensor:  # as given, because the runner's are still on the CPU
-        return inputs[row][present[row]] if kind == "text" else given[row]
+        return inputs[row][present[row]] if kind.padded else given[row]
 
     return Batch(
         inputs=inputs,
@@ -64,15 +62,15 @@ def make_batch(
     )
 
 
-def planted(batch: Batch, filler: Any, redrawn: Any) -> tuple[Tensor | None, Tensor | None]:
-    """A caller's mask of known dummies and inputs with those redrawn, as a `Case` holds them."""
+def with_filler(batch: Batch, filler: Any, redrawn: Any) -> Batch:
+    """With a caller's mask of known dummies, and inputs in which those are drawn again."""
     if filler is None:
         if redrawn is not None:
             raise DcapmError("redrawn= needs filler=, the mask of the features that were redrawn.")
-        return None, None
+        return batch
     inputs, features = batch.inputs, batch.features
     mask, shape = torch.as_tensor(filler, device=inputs.device), (len(batch), *features.map_shape)
-    if features.kind == "picture" and mask.ndim == 3:
+    if features.spatial and mask.ndim == 3:
         mask = mask[:, None]
     if not ((mask == 0) | (mask == 1)).all():
         raise DcapmError("filler must be true on the dummies and false elsewhere.")
@@ -87,45 +85,21 @@ def planted(batch: Batch, filler: Any, redrawn: Any) -> tuple[Tensor | None, Ten
             raise DcapmError(f"redrawn must be a tensor like inputs, {tuple(inputs.shape)}.")
         # Only the filler is taken, so that nothing else can differ between the two.
         redrawn = torch.where(features.spread(mask), redrawn.detach().to(inputs), inputs)
-    return mask, redrawn
+    return batch.replace(filler=mask, redrawn=redrawn)
 
 
-def _floats(net: Classifier, inputs: Tensor, kind: Kind) -> Tensor:
+def _floats(net: Classifier, inputs: Tensor, may_be_ids: bool) -> Tensor:
     if inputs.ndim < 2 or not inputs.numel():
         raise DcapmError(
             f"inputs must be a batch, one input per row; its shape is {tuple(inputs.shape)}."
         )
     inputs = inputs.detach().to(net.device or inputs.device)
-    if kind == "text" and inputs.ndim == 2 and not inputs.is_floating_point():
-        embed: Any = getattr(net.network, "get_input_embeddings", None)
-        if embed is None:
-            raise DcapmError("The model has no get_input_embeddings(): pass embeddings, not ids.")
-        inputs = embed()(inputs)
-        inputs = inputs.to(torch.promote_types(inputs.dtype, torch.float32))
+    if may_be_ids and inputs.ndim == 2 and not inputs.is_floating_point():
+        inputs = net.embedded(inputs)
     if inputs.dtype not in (torch.float32, torch.float64):
         raise DcapmError(f"inputs must be float32 or float64, not {inputs.dtype}.")
-    if kind == "text" and inputs.ndim != 3:
-        raise DcapmError("Texts must be token ids (N, T) or embeddings (N, T, D).")
     # A tensor made under inference_mode cannot enter a graph.
     return inputs.clone() if inputs.is_inference() else inputs
-
-
-def _tokens(
-    ones: Tensor, attention: Tensor | None, special: Tensor | None
-) -> tuple[Tensor, Tensor]:
-    """Which tokens are real, and which of those a metric may remove."""
-    for name, mask in (("attention_mask", attention), ("special_tokens_mask", special)):
-        if mask is not None and mask.shape != ones.shape:
-            raise DcapmError(
-                f"{name} must have shape {tuple(ones.shape)}, not {tuple(mask.shape)}."
-            )
-    present = ones if attention is None else attention.to(ones.device) != 0
-    if not present.any(1).all():
-        raise DcapmError("attention_mask leaves a text with no token.")
-    if special is None:  # the first and last tokens, as in BERT and RoBERTa
-        position = present.cumsum(1)
-        special = (position == 1) | (position == position[:, -1:])
-    return present, present & (special.to(ones.device) == 0)
 
 
 def _reference(reference: Tensor | float | None, inputs: Tensor) -> Tensor:

@@ -19,9 +19,10 @@ import yaml
 
 from dcapm.errors import DcapmError, unknown
 
-_PACKAGE = Path(__file__).resolve().parent
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+PACKAGE = Path(__file__).resolve().parent
+CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
 GROUPS = ("dataset", "model", "method", "metric")
+OWN = "own"  # as a method or a metric: a function of the user's
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,8 +51,8 @@ Fraction = Annotated[float, Range(0, 1, strict=True)]
 
 
 def choices(group: str) -> list[str]:
-    """The names in a config group."""
-    return sorted(path.stem for path in (CONF / group).glob("*.yaml"))
+    """The built-in names in a config group."""
+    return sorted(path.stem for path in (CONF / group).glob("*.yaml") if path.stem != OWN)
 
 
 @cache
@@ -82,12 +83,18 @@ def flattened(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def as_typed(value: Any) -> str:
     """A value as it is written on the command line."""
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+    return (
+        value
+        if isinstance(value, str)
+        else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+    )
 
 
 def checked(function: Callable[..., Any], values: Mapping[str, Any], where: str) -> dict[str, Any]:
     """Validate `values` as the keyword-only arguments of a function or dataclass."""
     hints = _option_types(function)
+    if inspect.isfunction(function) and function.__code__.co_flags & inspect.CO_VARKEYWORDS:
+        hints = hints | {name: Any for name in values if name not in hints}
     for name in values:
         if not hints:
             raise DcapmError(f"Unknown option {name!r}: this {where} takes none.")

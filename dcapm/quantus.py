@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from dcapm.api import explain
-from dcapm.features import Features
+from dcapm.features import KINDS
 
 
 def explain_func(
@@ -17,5 +17,5 @@ def explain_func(
     Quantus passes `device`. It is ignored, as the model is explained where it lies.
     """
     result = explain(model, torch.as_tensor(inputs), target=targets, **arguments)
-    features = Features(result.kind, result.attribution.shape[1:])
+    features = KINDS[result.kind](result.attribution.shape[1:])
     return features.spread(features.signed(result.attribution)).cpu().numpy()

@@ -1,18 +1,25 @@
 """What `explain` returns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
+from dcapm.batch import Normalisation
 from dcapm.classifier import Precision
-from dcapm.features import Kind
+from dcapm.errors import DcapmError
+from dcapm.features import KINDS, Kind
+from dcapm.methods.registry import load_method
+from dcapm.report.parts import Shown, state
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Names = Sequence[str] | Mapping[int, str]
+MOST = 16
 
 
 @dataclass(frozen=True)
@@ -27,7 +34,7 @@ class Result:
     score_start: Tensor
     score_end: Tensor
     note: list[str]
-    method: str
+    method: str | Callable[..., Any]
     options: dict[str, Any]
     seed: int
     precision: Precision
@@ -52,12 +59,48 @@ class Result:
         """
         from matplotlib import pyplot
 
-        from dcapm.report.display import Display
+        from dcapm.report import plots
 
-        display = Display(self, rows, classes, tokens)
-        return display.draw(pyplot.figure())
+        title, shown = self._shown(rows, classes, tokens)
+        return plots.draw(pyplot.figure(), self.kind, shown, title)
 
     def _repr_html_(self) -> str:
-        from dcapm.report.display import Display
+        from dcapm.report import plots
 
-        return Display(self).html()
+        title, shown = self._shown(None, None, None)
+        return plots.html(self.kind, shown, title)
+
+    def _shown(
+        self, rows: Any, classes: Names | None, tokens: Sequence[Sequence[str]] | None
+    ) -> tuple[str, list[Shown]]:
+        count, length = self.attribution.shape[:2]
+        chosen = torch.as_tensor(range(min(count, MOST)) if rows is None else rows).flatten()
+        whole = len(chosen) and not chosen.is_floating_point() and chosen.dtype != torch.bool
+        if not whole or chosen.min() < -count or chosen.max() >= count:
+            raise DcapmError(f"rows must be numbers of inputs, from 0 to {count - 1}.")
+        features = KINDS[self.kind](self.attribution.shape[1:])
+        tokens, classes = tokens or self.tokens, self.classes if classes is None else classes
+        if features.padded and tokens and [len(text) for text in tokens] != [length] * count:
+            raise DcapmError(f"tokens must be {count} lists of {length}, with the padding.")
+        method, shown = load_method(self.method, self.kind, self.options), []
+        mask, given = self.extras["attention_mask"], self.extras["normalisation"]
+        for row in chosen.tolist():
+            inputs, target = self.inputs[row].cpu(), int(self.target[row])
+            real = slice(None) if mask is None else mask[row].cpu() != 0
+            ids = inputs if inputs.ndim == 1 else torch.arange(length)  # or else their positions
+            words = np.array(tokens[row] if tokens else [f"#{n}" for n in ids.tolist()], object)
+            try:
+                name = str(target if classes is None else classes[target])
+            except LookupError:
+                raise DcapmError(f"classes must name every class, up to {target}.") from None
+            sample = Shown(
+                f"input {row}",
+                name,
+                state(self.status[row], method.streams, self.steps[row], self.stop_reason[row]),
+                self.attribution[row].cpu()[real],
+                inputs,
+                None if given is None else Normalisation.of(given),
+                words[np.asarray(real) if mask is not None else real].tolist(),
+            )
+            shown.append(sample)
+        return method.title + f", {len(shown)} of {count} inputs" * (len(shown) < count), shown

@@ -1,9 +1,10 @@
-"""The tables, figures and claims. Every file here whose name starts with a letter is an artefact,
-apart from `command.py`. `table_12.py` is a short one, and docs/tables.md is the user's guide.
+"""The tables, figures and claims. Every file here whose name starts with a letter is an artefact.
+`table_12.py` is a short one, and docs/tables.md is the user's guide.
 
 An artefact's file may define:
 
     runs(scale) -> Iterable[Run]            rows and maps to compute; shared ones are made once
+    sides(scale) -> dict[str, Run]          without `runs`, its values are the runs
     measures(scale) -> Iterable[Measure]    numbers that rows do not hold, taken after the runs
 
     @output("table_12", "A title")          a function of `Results` that returns a `Table` or a
@@ -28,9 +29,8 @@ Matplotlib's style is set around each output: make a `matplotlib.figure.Figure`,
 """
 
 from dcapm.report.parts import COLOURS, Cell, Plot, Shaded, Table
-
-from ._artefacts import claim, output
-from ._claims import (
+from dcapm.study.artefacts import claim, output
+from dcapm.study.claims import (
     BEATS,
     CLOSE,
     Finding,
@@ -43,38 +43,10 @@ from ._claims import (
     close_to,
     judge,
 )
-from ._compare import compare, stacked, title_of
-from ._measures import Measure
-from ._results import Missing, Results, scores
-from ._runs import Run, exactly, on
+from dcapm.study.measures import Measure
+from dcapm.study.results import Missing, Results, scores
+from dcapm.study.runs import Run, exactly
+from dcapm.study.tables import stacked, title_of
 
-__all__ = [
-    "BEATS",
-    "CLOSE",
-    "COLOURS",
-    "Cell",
-    "Finding",
-    "Measure",
-    "Missing",
-    "Plot",
-    "Results",
-    "Run",
-    "Shaded",
-    "Table",
-    "Verdict",
-    "across_readings",
-    "all_of",
-    "attempt",
-    "beats",
-    "below",
-    "claim",
-    "close_to",
-    "compare",
-    "exactly",
-    "judge",
-    "on",
-    "output",
-    "scores",
-    "stacked",
-    "title_of",
-]
+from .common.printed import compare
+from .common.standins import on

@@ -6,13 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from dcapm.job import Job
+from dcapm.study.tables import tabulate
 
 from . import (
     BEATS,
     Finding,
-    Measure,
-    Missing,
     Results,
     Run,
     Table,
@@ -27,10 +25,7 @@ from . import (
     stacked,
     title_of,
 )
-from ._compare import tabulate
-from ._controls import Detailed, rows_of
-from ._protocol import by_method
-from ._results import same_samples
+from .common.protocol import by_method
 
 OURS = title_of("dcapm_plus")
 COLUMNS = ("diffid", "diffid_blur", "road")
@@ -87,40 +82,30 @@ def on_dummies(scale: str) -> Runs:
     return ablations(scale, "planted", "filler_auc")
 
 
-def without_detail(scale: str) -> Runs:
+def details(scale: str) -> Runs:
     ours = convolutional(scale)["ResNet18"][OURS]
-    bare = {f"{OURS} without detail": ours.using("dcapm_plus", detail=False)}
-    return {OURS: ours} | bare | by_method(ours, CONTROLS)
+    sides = {OURS: ours, f"{OURS} without detail": ours.using("dcapm_plus", detail=False)}
+    for name in CONTROLS:
+        sides[f"{title_of(name)} with detail"] = ours.using("detailed", of=name)
+        sides[title_of(name)] = ours.using(name)
+    return sides
 
 
-def _blurred(run: Run) -> Run:
+def blurred(run: Run) -> Run:
     return run.scored("diffid").set({"metric.diffid.fill": "blur"})
 
 
 def runs(scale: str) -> Iterable[Run]:
-    both = [*convolutional(scale).values(), ablations(scale), without_detail(scale)]
+    both = [*convolutional(scale).values(), ablations(scale), details(scale)]
     others = [*transformers(scale).values(), variants(scale), on_dummies(scale)]
     plain = [run for sides in (*both, *others) for run in sides.values()]
-    return plain + [_blurred(run) for sides in both for run in sides.values()]
-
-
-def with_detail(ours: Job, plain: Job, blurred: Job) -> dict[str, Any]:
-    """Rows for another method's map, times the detail of DCAPM+."""
-    method = Detailed(**vars(plain.method), plus=ours.method.options)
-    rows = rows_of(plain, method).assign(diffid_blur=rows_of(blurred, method).get("diffid"))
-    return {"rows": rows, "weights": plain.model.fingerprint}
-
-
-def measures(scale: str) -> list[Measure]:
-    ours = convolutional(scale)["ResNet18"][OURS]
-    others = (ours.using(name) for name in CONTROLS)
-    return [Measure(with_detail, [ours, run, _blurred(run)], seconds=30) for run in others]
+    return plain + [blurred(run) for sides in both for run in sides.values()]
 
 
 def _with_blur(results: Results, sides: Mapping[str, Run], partly: bool) -> dict[str, pd.DataFrame]:
     """Paired rows, with the blur fill's DiffID, which is another run's, as one more column."""
     wanted = {(name, False): run for name, run in sides.items()}
-    wanted |= {(name, True): _blurred(run) for name, run in sides.items()}
+    wanted |= {(name, True): blurred(run) for name, run in sides.items()}
     paired = results.paired(wanted, partly)
     joined = {name: rows for (name, blur), rows in paired.items() if not blur}
     for name in [name for name in joined if (name, True) in paired]:
@@ -160,14 +145,7 @@ def ablation_on_dummies(results: Results) -> Table:
 
 @output("dcapm_plus_detail", "What the detail of DCAPM+ earns by itself")
 def detail(results: Results) -> Table:
-    sides = _with_blur(results, without_detail(results.scale), partly=False)
-    for name, measure in zip(CONTROLS, measures(results.scale), strict=True):
-        found = results.measured(measure)
-        if found["weights"] != sides[OURS]["weights"].iloc[0]:
-            raise Missing("DCAPM+ and its controls were run on different weights")
-        sides[f"{title_of(name)} with detail"] = found["rows"].set_index("sample_id")
-    pairs = (title_of(name) + suffix for name in CONTROLS for suffix in (" with detail", ""))
-    table = tabulate(same_samples(sides), [*list(sides)[:2], *pairs], COLUMNS)
+    table = _table(results, details(results.scale), COLUMNS)
     table.caption += (
         " Detail favours the pixels that are far from their reference, and never asks the model. "
         "Removing those changes a picture most, so it can raise the DiffID of any map."

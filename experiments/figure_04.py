@@ -1,20 +1,14 @@
 """Figure 4 (C.3): the entropy of DCAPM's and IG's token weights on IMDB."""
 
-from collections.abc import Iterable
-
 from . import BEATS, Finding, Plot, Results, Run, claim, on, output
-from ._entropy import distributions
-from ._protocol import by_method, dcapm_wins
+from .common.entropy import distributions
+from .common.protocol import by_method, dcapm_wins
 
 PAPER = {"IG": 5.7015, "DCAPM": 4.1293}
 
 
 def sides(scale: str) -> dict[str, Run]:
     return by_method(on("imdb", "bert", scale).scored("entropy"), ("ig", "dcapm"))
-
-
-def runs(scale: str) -> Iterable[Run]:
-    return sides(scale).values()
 
 
 @output("figure_04", "Entropy on IMDB")

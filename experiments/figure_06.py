@@ -1,31 +1,32 @@
 """Figure 6 (C.1): the bottom 20% of each method's map."""
 
-from . import BEATS, Finding, Plot, Results, _foreground, below, claim, output
+from . import BEATS, Finding, Plot, Results, below, claim, output
+from .common import foreground
 
-runs, measures = _foreground.runs, _foreground.measures
+runs, measures = foreground.runs, foreground.measures
 STRAY = 0.05
 
 
 @output("figure_06", "The least important 20% of the pixels")
 def layout(results: Results) -> Plot:
-    return _foreground.draw(results, "bottom")
+    return foreground.draw(results, "bottom")
 
 
 @claim(
     "C.1",
     "DCAPM's least important pixels are all background.",
-    f"{_foreground.PROXY} Holds if the 95% interval of their share on objects lies below "
+    f"{foreground.PROXY} Holds if the 95% interval of their share on objects lies below "
     f"{STRAY:.0%}, and does not if it lies above.",
 )
 def only_background(results: Results) -> Finding:
-    table = results.measured(_foreground.counted(results.scale))["bottom"]
+    table = results.measured(foreground.counted(results.scale))["bottom"]
     return below(table["DCAPM"], STRAY, "Share of the bottom 20% on objects")
 
 
 @claim(
     "C.1",
     "Fewer of DCAPM's least important pixels lie on the foreground than of other methods'.",
-    f"{_foreground.PROXY} {BEATS}",
+    f"{foreground.PROXY} {BEATS}",
 )
 def off_foreground(results: Results) -> Finding:
-    return _foreground.better_placed(results, "bottom")
+    return foreground.better_placed(results, "bottom")

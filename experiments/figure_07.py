@@ -2,30 +2,31 @@
 
 from collections.abc import Iterable
 
-from . import Finding, Measure, Plot, Results, _toy, claim, output
+from . import Finding, Measure, Plot, Results, claim, output
+from .common import toy
 
 
 def measures(scale: str) -> Iterable[Measure]:
-    return [_toy.surveyed("twomoons", scale)]
+    return [toy.surveyed("twomoons", scale)]
 
 
 @output("figure_07", "TwoMoons with a noise feature")
 def layout(results: Results) -> Plot:
-    return _toy.draw(results, "twomoons")
+    return toy.draw(results, "twomoons")
 
 
-@claim("C.2", "On TwoMoons, DCAPM gives the noise feature almost nothing.", _toy.NEAR_ZERO)
+@claim("C.2", "On TwoMoons, DCAPM gives the noise feature almost nothing.", toy.NEAR_ZERO)
 def almost_zero(results: Results) -> Finding:
-    return _toy.almost_zero(results, "twomoons")
+    return toy.almost_zero(results, "twomoons")
 
 
 @claim(
-    "C.2", "On TwoMoons, DCAPM credits noise less than IG and Input x Gradient do.", _toy.BY_NETWORK
+    "C.2", "On TwoMoons, DCAPM credits noise less than IG and Input x Gradient do.", toy.BY_NETWORK
 )
 def less_noise(results: Results) -> Finding:
-    return _toy.less_noise(results, "twomoons")
+    return toy.less_noise(results, "twomoons")
 
 
-@claim("C.2", "On TwoMoons, the noise distorts DCAPM's maps less than IG's.", _toy.STEADIER)
+@claim("C.2", "On TwoMoons, the noise distorts DCAPM's maps less than IG's.", toy.STEADIER)
 def steadier(results: Results) -> Finding:
-    return _toy.steadier(results, "twomoons")
+    return toy.steadier(results, "twomoons")

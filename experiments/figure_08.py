@@ -10,16 +10,16 @@ from matplotlib.figure import SubFigure
 from matplotlib.ticker import PercentFormatter
 
 from dcapm.data import Item
-from dcapm.job import Job
 from dcapm.models.training import predict
 from dcapm.report.drawing import MAP_CAPTION, draw_picture
 from dcapm.report.statistics import ALPHA
+from dcapm.run.job import Job
+from dcapm.study.claims import FEWEST
 
 from . import Finding, Measure, Plot, Results, claim, judge, on, output
-from ._claims import FEWEST
-from ._panels import SPREAD, Panel, Values, draw_heat, figure_of, grid
-from ._rivals import draw_spread, means, summary
-from ._samples import as_maps, batch_of, importance, photos, share
+from .common.panels import SPREAD, Panel, Values, draw_heat, figure_of, grid
+from .common.rivals import draw_spread, means, summary
+from .common.samples import as_maps, batch_of, importance, photos, share
 
 ALIGNED = ("landbird on land", "waterbird on water")
 CASES = {  # by whether the place fits the bird, and whether the answer is right
@@ -69,7 +69,7 @@ def examples(job: Job) -> dict[str, Any]:
     return {
         "places": [place for place, _ in chosen],
         "groups": [item.group for _, item in chosen],
-        "photos": photos(job, batch),
+        "photos": photos(batch),
         "maps": as_maps(importance(job, batch), batch),
     }
 

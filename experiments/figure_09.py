@@ -13,13 +13,13 @@ from torch import Tensor
 
 from dcapm.batch import Batch
 from dcapm.data import Item, in_seeded_order
-from dcapm.job import Job
 from dcapm.report.drawing import MAP_CAPTION, draw_picture
+from dcapm.run.job import Job
 
 from . import Finding, Measure, Plot, Results, Verdict, claim, judge, on, output
-from ._panels import SPREAD, Panel, Values, draw_heat, figure_of, grid
-from ._rivals import ahead, draw_spread, means, summary
-from ._samples import as_maps, batch_of, importance, photos, share, sized
+from .common.panels import SPREAD, Panel, Values, draw_heat, figure_of, grid
+from .common.rivals import ahead, draw_spread, means, summary
+from .common.samples import as_maps, batch_of, importance, photos, share, sized
 
 RETRIEVER, BALL = 207, 852  # ImageNet's classes
 CENTRE, RADIUS = (0.8, 0.78), 0.13  # in sides of the photo: low on the right
@@ -52,9 +52,11 @@ def dogs(job: Job) -> list[Item]:
 
 
 def planted(job: Job, felt: tuple[float, ...]) -> tuple[Batch, Tensor]:
-    pictures = job.normalisation.undo(batch_of(job, dogs(job), RETRIEVER).inputs)
+    pictures = job.model.encoder.normalisation.undo(batch_of(job, dogs(job), RETRIEVER).inputs)
     pictures, inside = with_ball(pictures, felt)
-    return batch_of(job, job.normalisation.apply(pictures), RETRIEVER), inside.flatten()
+    return batch_of(
+        job, job.model.encoder.normalisation.apply(pictures), RETRIEVER
+    ), inside.flatten()
 
 
 def effects(job: Job) -> dict[str, Any]:
@@ -74,7 +76,7 @@ def examples(job: Job) -> dict[str, Any]:
     real = batch_of(job, balls or dogs(job), RETRIEVER)
     best = int(job.net.score(real).argmax())
     batch = Batch.join([real[[best]], *(planted(job, felt)[0] for felt in FELT.values())])
-    return {"photos": photos(job, batch), "maps": as_maps(importance(job, batch), batch)}
+    return {"photos": photos(batch), "maps": as_maps(importance(job, batch), batch)}
 
 
 def measures(scale: str) -> tuple[Measure, Measure]:

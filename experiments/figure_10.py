@@ -1,20 +1,14 @@
 """Figure 10 (C.6): the entropy of every method's maps on ImageNet."""
 
-from collections.abc import Iterable
-
 from . import BEATS, Finding, Plot, Results, Run, claim, output
-from ._entropy import distributions
-from ._protocol import METHODS, by_method, imagenet, read_every_way
+from .common.entropy import distributions
+from .common.protocol import METHODS, by_method, imagenet, read_every_way
 
 PAPER = {"DCAPM": 12.46}
 
 
 def sides(scale: str) -> dict[str, Run]:
     return by_method(imagenet(scale, "entropy"), METHODS)
-
-
-def runs(scale: str) -> Iterable[Run]:
-    return sides(scale).values()
 
 
 @output("figure_10", "Entropy on ImageNet")

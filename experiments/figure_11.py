@@ -7,13 +7,13 @@ import pandas as pd
 import torch
 from matplotlib.figure import SubFigure
 
-from dcapm.features import Features
-from dcapm.job import Job
+from dcapm.features import Pixels
 from dcapm.report.drawing import draw_picture
+from dcapm.run.job import Job
 
 from . import COLOURS, Finding, Measure, Plot, Results, below, claim, on, output
-from ._panels import Panel, Values, figure_of, grid
-from ._samples import batch_of, class_names, items_of, of_class, photos, sized
+from .common.panels import Panel, Values, figure_of, grid
+from .common.samples import batch_of, class_names, items_of, of_class, photos, sized
 
 FRENCH_HORN = "n03394916"
 FRAMES = 7
@@ -36,7 +36,7 @@ def example(job: Job) -> dict[str, Any]:
 
 
 def photo(job: Job) -> dict[str, Any]:
-    return {"photo": photos(job, batch_of(job, of_class(job, FRENCH_HORN)[:1]))[0]}
+    return {"photo": photos(batch_of(job, of_class(job, FRENCH_HORN)[:1]))[0]}
 
 
 def ends(job: Job) -> dict[str, Any]:
@@ -71,7 +71,7 @@ def _draw_masks(part: SubFigure, values: Values) -> None:
 
 def _draw_pictures(part: SubFigure, picture: np.ndarray, masks: np.ndarray) -> None:
     cells = torch.from_numpy(masks)
-    fades = Features("picture", picture.shape).mask(cells, cells.shape[-1]).up(cells)
+    fades = Pixels(picture.shape).mask(cells, cells.shape[-1]).up(cells)
     for axis, fade in zip(grid(part, ["Picture"], [""] * len(masks))[0], fades, strict=True):
         draw_picture(axis, picture * fade.numpy())  # the reference is black
 

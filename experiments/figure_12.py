@@ -12,10 +12,11 @@ from matplotlib.ticker import PercentFormatter
 from torch import Tensor, nn
 
 from dcapm.batch import Batch
-from dcapm.classifier import Classifier, pick
-from dcapm.job import Job
-from dcapm.layers import watching
+from dcapm.classifier import Classifier
+from dcapm.network.hooks import watching
+from dcapm.objective import pick
 from dcapm.report.statistics import estimate, interval
+from dcapm.run.job import Job
 
 from . import (
     COLOURS,
@@ -32,10 +33,10 @@ from . import (
     on,
     output,
 )
-from ._foreground import covered
-from ._panels import WIDTH
-from ._rivals import draw_spread, summary
-from ._samples import batch_of, items_of, sized
+from .common.foreground import covered
+from .common.panels import WIDTH
+from .common.rivals import draw_spread, summary
+from .common.samples import batch_of, items_of, sized
 
 # Each layer's place among VGG16's convolutions.
 PLACES = {"Conv5_3": 12, "Conv5_1": 10, "Conv4_1": 7, "Conv3_1": 4, "Conv2_1": 2, "Conv1_1": 0}

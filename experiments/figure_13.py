@@ -11,15 +11,15 @@ from torch import Tensor
 
 from dcapm.batch import Batch
 from dcapm.classifier import Classifier
-from dcapm.job import Job
 from dcapm.report.statistics import estimate, interval
+from dcapm.run.job import Job
+from dcapm.study.claims import FEWEST
 
 from . import COLOURS, Finding, Measure, Plot, Results, across_readings, claim, judge, output
-from ._claims import FEWEST
-from ._panels import WIDTH
-from ._rivals import ahead, draw_spread, summary
-from ._samples import batch_of, items_of
-from ._toy import BY_NETWORK, about_networks, draw_margin, margin, networks, toy_run
+from .common.panels import WIDTH
+from .common.rivals import ahead, draw_spread, summary
+from .common.samples import batch_of, items_of
+from .common.toy import BY_NETWORK, about_networks, draw_margin, margin, networks, toy_run
 
 POINT, BASELINE = (-1.0, 2.4, 0.2), (0.0, -0.5, 0.0)  # the paper's
 STEPS = 100  # of the straight path, so that a step is as long as one of DCAPM's
@@ -52,7 +52,7 @@ def paths(job: Job, batch: Batch) -> Iterable[tuple[Batch, dict[str, Tensor]]]:
             yield sample, dict(zip(PATHS, (line, cut, ours), strict=True))
 
 
-def survey(job: Job) -> dict[str, Any]:
+def path_survey(job: Job) -> dict[str, Any]:
     shown: dict[str, Any] = {}
     total, displaced, counts = [], [], []
     for each in networks(job):
@@ -91,7 +91,7 @@ def _example(job: Job) -> dict[str, Any]:
 
 def surveyed(scale: str) -> Measure:
     run = toy_run("twomoons", scale)
-    return Measure(survey, [run.set(samples=min(run["samples"], 100))], seconds=15)
+    return Measure(path_survey, [run.set(samples=min(run["samples"], 100))], seconds=15)
 
 
 def measures(scale: str) -> Iterable[Measure]:

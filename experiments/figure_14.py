@@ -10,20 +10,32 @@ from matplotlib.figure import SubFigure
 
 from dcapm.batch import Batch
 from dcapm.data import Item
-from dcapm.job import Job
-from dcapm.metrics import Case
 from dcapm.report.drawing import MAP_CAPTION, draw_picture
 from dcapm.report.statistics import estimate
+from dcapm.run.job import Job
 
 from . import BEATS, COLOURS, Finding, Measure, Plot, Results, below, claim, on, output, title_of
-from ._controls import Unsigned
-from ._panels import Panel, Values, draw_heat, figure_of, grid
-from ._rivals import ahead, means, summary
-from ._samples import as_maps, batch_of, importance, items_of, of_class, photos, sized
+from .common.panels import Panel, Values, draw_heat, figure_of, grid
+from .common.rivals import ahead, means, summary
+from .common.samples import (
+    as_maps,
+    batch_of,
+    importance,
+    items_of,
+    of_class,
+    photos,
+    scores_of,
+    sized,
+)
 
 BIRDHOUSE = "n02843684"
 METRICS = ("diffid", "dummy_consistency")
-SIDES = {"IG": ("ig", 1), "DCAPM": ("dcapm", 1), "FullGrad": ("fullgrad", 1), "IG²": ("ig", 2)}
+SIDES = {
+    "IG": ("ig", 1),
+    "DCAPM": ("dcapm", 1),
+    "FullGrad": ("fullgrad", 1),
+    "IG²": ("unsigned_ig", 2),
+}
 LEVELS = {"smoke": 2, "quick": 3, "paper": 6}
 MARGIN = 0.2
 NOISY = "A photo's scores are averaged over the levels of noise above 0."
@@ -37,15 +49,12 @@ def noisy(job: Job, items: list[Item]) -> Iterator[tuple[float, Batch]]:
         yield sigma, batch_of(job, clean.inputs + sigma * noise, clean.target)
 
 
-def scored(*jobs: Job) -> dict[str, Any]:
+def noisy_scores(*jobs: Job) -> dict[str, Any]:
     rows = []
     for sigma, batch in noisy(jobs[0], items_of(jobs[0])):
         for side, job in zip(SIDES, jobs, strict=True):
-            method = job.method if job.method.power == 1 else Unsigned(**vars(job.method))
-            case = Case(batch, method.explain(job.net, batch), job.net, method)
-            columns = {m.name: [s["values"][m.name] for s in m.score(case)] for m in job.metrics}
-            facts = {"photo": batch.index, "sigma": sigma, "side": side, "status": case.maps.status}
-            rows.append(pd.DataFrame(columns, dtype=float).assign(**facts))
+            found = scores_of(job, batch)[[*METRICS, "status"]]
+            rows.append(found.assign(photo=batch.index, sigma=sigma, side=side))
     return {"rows": pd.concat(rows)}
 
 
@@ -53,7 +62,7 @@ def example(*jobs: Job) -> dict[str, Any]:
     levels = dict(noisy(jobs[0], of_class(jobs[0], BIRDHOUSE)[:1]))
     batch = Batch.join(list(levels.values()))
     maps = np.stack([as_maps(importance(job, batch), batch) for job in jobs], 1)
-    return {"sigmas": list(levels), "photos": photos(jobs[0], batch), "maps": maps}
+    return {"sigmas": list(levels), "photos": photos(batch), "maps": maps}
 
 
 def measures(scale: str) -> tuple[Measure, Measure]:
@@ -61,7 +70,7 @@ def measures(scale: str) -> tuple[Measure, Measure]:
     runs = [base.using(method, power=power) for method, power in SIDES.values()]
     return (
         Measure(example, [run.set(samples=1) for run in runs[:3]], private=True, seconds=15),
-        Measure(scored, [run.scored(*METRICS) for run in runs], seconds=240),
+        Measure(noisy_scores, [run.scored(*METRICS) for run in runs], seconds=240),
     )
 
 

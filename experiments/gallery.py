@@ -7,9 +7,9 @@ from matplotlib.figure import SubFigure
 from dcapm.report.drawing import MAP_CAPTION, draw_picture
 
 from . import Measure, Plot, Results, Run, output
-from ._foreground import shown
-from ._panels import Panel, Values, draw_heat, figure_of, grid
-from ._protocol import ADDED, BASELINES, CONTROLS
+from .common.foreground import shown
+from .common.panels import Panel, Values, draw_heat, figure_of, grid
+from .common.protocol import ADDED, BASELINES, CONTROLS
 
 METHODS = ("dcapm", *BASELINES, *ADDED, *CONTROLS)
 

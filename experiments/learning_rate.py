@@ -1,17 +1,11 @@
 """The learning rate, whose constant value the paper does not give."""
 
-from collections.abc import Iterable
-
 from . import Results, Run, Table, compare, output
-from ._protocol import METRICS, by_option, imagenet
+from .common.protocol import METRICS, by_option, imagenet
 
 
 def sides(scale: str) -> dict[str, Run]:
     return by_option(imagenet(scale, *METRICS, "entropy"), "lr", (0.001, 0.01, 0.05))
-
-
-def runs(scale: str) -> Iterable[Run]:
-    return sides(scale).values()
 
 
 @output("learning_rate", "The learning rate")

@@ -22,7 +22,7 @@ from . import (
     scores,
     stacked,
 )
-from ._protocol import ADDED, CONTROLS, METHODS, by_method, dcapm_wins
+from .common.protocol import ADDED, CONTROLS, METHODS, by_method, dcapm_wins
 
 METRICS = ("filler_auc", "filler_shift")
 PICTURES_ONLY = ("fullgrad", "dga", "agi", "gradcam", "centre")

@@ -1,7 +1,5 @@
 """Does mixed precision change DCAPM's results?"""
 
-from collections.abc import Iterable
-
 from . import (
     CLOSE,
     Finding,
@@ -23,10 +21,6 @@ COLUMNS = ("diffid", "entropy")
 def sides(scale: str) -> dict[str, Run]:
     base = on("imagenet", "resnet18", scale).scored(*COLUMNS)
     return {name: base.set(precision=name) for name in ("fp32", "mixed")}
-
-
-def runs(scale: str) -> Iterable[Run]:
-    return sides(scale).values()
 
 
 @output("precision", "Mixed precision")

@@ -1,9 +1,7 @@
 """The point that a path fades towards: the paper's black, or the mean colour."""
 
-from collections.abc import Iterable
-
 from . import BEATS, Finding, Results, Run, Table, beats, claim, compare, output
-from ._protocol import by_method, imagenet
+from .common.protocol import by_method, imagenet
 
 
 def sides(scale: str) -> dict[str, Run]:
@@ -13,10 +11,6 @@ def sides(scale: str) -> dict[str, Run]:
         for name, run in methods.items()
         for colour, reference in (("black", "paper"), ("mean colour", "zero"))
     }
-
-
-def runs(scale: str) -> Iterable[Run]:
-    return sides(scale).values()
 
 
 @output("reference", "The reference")

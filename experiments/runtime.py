@@ -5,10 +5,10 @@ from typing import Any
 import pandas as pd
 
 from dcapm.report.statistics import estimate, interval
+from dcapm.study.captions import network_cell
 
 from . import Cell, Measure, Missing, Results, Table, on, output
-from ._captions import network_cell
-from ._timing import timed
+from .common.timing import timed
 
 # A dataset, the paper's network, and what it prints for one RTX A6000: ms per step, and memory.
 PAPER = (("imagenet", "vgg16", 22_020 / 600, "paper 2,270*"), ("imdb", "bert_large", 270.0, ""))

@@ -1,36 +1,15 @@
 """A control: DCAPM's weighting nearly squares each contribution, so square IG's map too."""
 
-from collections.abc import Iterable
 from functools import partial
-from typing import Any
 
-import pandas as pd
-
-from dcapm.job import Job
-
-from . import (
-    BEATS,
-    Finding,
-    Measure,
-    Missing,
-    Results,
-    Run,
-    Table,
-    claim,
-    compare,
-    output,
-    stacked,
-)
-from ._compare import tabulate
-from ._controls import Unsigned, rows_of
-from ._protocol import dcapm_wins, imagenet
-from ._results import same_samples
+from . import BEATS, Finding, Results, Run, Table, claim, compare, output, stacked
+from .common.protocol import dcapm_wins, imagenet
 
 COLUMNS = ("diffid", "entropy", "dummy_consistency", "dummy_consistency_kept")
 SIGNED, UNSIGNED = "IG squared, with signs", "IG squared, without signs"
 
 
-def sides(scale: str) -> dict[str, Run]:
+def signs_kept(scale: str) -> dict[str, Run]:
     base = imagenet(scale, *COLUMNS)
     return {
         "DCAPM": base,
@@ -40,37 +19,19 @@ def sides(scale: str) -> dict[str, Run]:
     }
 
 
-def runs(scale: str) -> Iterable[Run]:
-    return sides(scale).values()
+def signs_lost(scale: str) -> dict[str, Run]:
+    base = imagenet(scale, *COLUMNS)
+    return {"DCAPM": base, UNSIGNED: base.using("unsigned_ig", power=2)}
 
 
-def unsigned(job: Job) -> dict[str, Any]:
-    """Rows for a square that loses its signs, which no run gives."""
-    return {"rows": rows_of(job, Unsigned(**vars(job.method))), "weights": job.model.fingerprint}
-
-
-def measures(scale: str) -> list[Measure]:
-    return [Measure(unsigned, [sides(scale)[SIGNED]], seconds=30)]
-
-
-def _without_signs(results: Results) -> dict[str, pd.DataFrame]:
-    found = results.measured(measures(results.scale)[0])
-    ours = results.rows(sides(results.scale)["DCAPM"].scored("dummy_consistency"))
-    ours = ours[ours["weights"] == found["weights"]]
-    paired = same_samples({"DCAPM": ours, UNSIGNED: found["rows"].set_index("sample_id")})
-    if paired["DCAPM"].empty:
-        raise Missing("DCAPM and the unsigned square share no samples or weights")
-    return paired
+def runs(scale: str) -> list[Run]:
+    return [*signs_kept(scale).values(), *signs_lost(scale).values()]
 
 
 @output("squared", "The squared control")
 def layout(results: Results) -> Table:
-    table = stacked(
-        {
-            "Signs kept": partial(compare, results, sides(results.scale)),
-            "Signs lost": lambda: tabulate(_without_signs(results), ["DCAPM", UNSIGNED], COLUMNS),
-        }
-    )
+    blocks = {"Signs kept": signs_kept(results.scale), "Signs lost": signs_lost(results.scale)}
+    table = stacked({name: partial(compare, results, sides) for name, sides in blocks.items()})
     table.caption += (
         " With its signs a square keeps the order of a map's elements, so a score that it improves "
         "rewards peaks; Consistency (kept) is a rank correlation, which it cannot change. Dummy "
@@ -81,13 +42,14 @@ def layout(results: Results) -> Table:
 
 
 def _against(results: Results, other: str, column: str) -> Finding:
-    runs = {name: sides(results.scale)[name].scored(column) for name in ("DCAPM", other)}
+    sides = signs_kept(results.scale) | signs_lost(results.scale)
+    runs = {name: sides[name].scored(column) for name in ("DCAPM", other)}
     return dcapm_wins(results.paired(runs), column)
 
 
 @claim("", "DCAPM's Dummy Consistency is better than that of IG's map, plainly squared.", BEATS)
 def consistency(results: Results) -> Finding:
-    return dcapm_wins(_without_signs(results), "dummy_consistency")
+    return _against(results, UNSIGNED, "dummy_consistency")
 
 
 @claim("", "DCAPM's entropy is lower than that of IG's map, squared.", BEATS)

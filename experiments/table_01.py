@@ -18,7 +18,7 @@ from . import (
     stacked,
     title_of,
 )
-from ._protocol import (
+from .common.protocol import (
     ADDED,
     CONTROLS,
     HALF,

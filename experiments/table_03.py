@@ -6,22 +6,23 @@ from typing import Any
 import pandas as pd
 import torch
 
-from dcapm.job import Job
+from dcapm.run.job import Job
 
-from . import BEATS, Finding, Measure, Results, Run, Table, _reviews, claim, on, output, title_of
-from ._rivals import ahead
-from ._samples import batch_of, items_of, share, stored_importance
+from . import BEATS, Finding, Measure, Results, Run, Table, claim, on, output, title_of
+from .common import reviews
+from .common.rivals import ahead
+from .common.samples import batch_of, items_of, share, stored_importance
 
 ROW = 7
 PAPER = {"IG": "5.9269", "DCAPM": "5.3265"}
 
 
-def weights(*jobs: Job) -> dict[str, Any]:
-    return _reviews.weigh(ROW, *jobs)
+def review_8_weights(*jobs: Job) -> dict[str, Any]:
+    return reviews.weigh(ROW, *jobs)
 
 
-def words(job: Job) -> dict[str, Any]:
-    return _reviews.read(ROW, job)
+def review_8_words(job: Job) -> dict[str, Any]:
+    return reviews.read(ROW, job)
 
 
 def meaningless(*jobs: Job) -> dict[str, Any]:
@@ -29,18 +30,18 @@ def meaningless(*jobs: Job) -> dict[str, Any]:
     batch = batch_of(jobs[0], items := items_of(jobs[0]))
     chosen = batch.present & ~batch.removable
     for row, item in zip(chosen, items, strict=True):
-        commas = [token == "," for token in _reviews.tokens_of(jobs[0], item)]
+        commas = [token == "," for token in reviews.tokens_of(jobs[0], item)]
         row[: len(commas)] |= torch.tensor(commas, device=row.device)
     shares = {title_of(j.method.name): share(stored_importance(j, batch), chosen) for j in jobs}
     return {"shares": pd.DataFrame(shares | {"Equal weights": share(batch.present, chosen)})}
 
 
 def runs(scale: str) -> list[Run]:
-    return _reviews.both_methods(on("imdb", "bert", scale))  # Figure 4's
+    return reviews.both_methods(on("imdb", "bert", scale))  # Figure 4's
 
 
 def review(scale: str) -> tuple[Measure, Measure]:
-    return _reviews.measures_of(on("imdb", "bert", scale), weights, words)
+    return reviews.measures_of(on("imdb", "bert", scale), review_8_weights, review_8_words)
 
 
 def counted(scale: str) -> Measure:
@@ -53,7 +54,7 @@ def measures(scale: str) -> Iterable[Measure]:
 
 @output("table_03", "Review 8, highlighted")
 def layout(results: Results) -> Table:
-    return _reviews.highlighted(results, review(results.scale), PAPER)
+    return reviews.highlighted(results, review(results.scale), PAPER)
 
 
 @claim("C.3", "DCAPM puts less weight than IG on [CLS], [SEP] and commas.", BEATS)

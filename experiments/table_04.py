@@ -2,26 +2,27 @@
 
 from typing import Any
 
-from dcapm.job import Job
+from dcapm.run.job import Job
 
-from . import Measure, Results, Table, _reviews, on, output
+from . import Measure, Results, Table, on, output
+from .common import reviews
 
 ROW = 17
 PAPER = {"IG": "5.5144", "DCAPM": "5.1440"}
 
 
-def weights(*jobs: Job) -> dict[str, Any]:
-    return _reviews.weigh(ROW, *jobs)
+def review_18_weights(*jobs: Job) -> dict[str, Any]:
+    return reviews.weigh(ROW, *jobs)
 
 
-def words(job: Job) -> dict[str, Any]:
-    return _reviews.read(ROW, job)
+def review_18_words(job: Job) -> dict[str, Any]:
+    return reviews.read(ROW, job)
 
 
 def measures(scale: str) -> tuple[Measure, Measure]:
-    return _reviews.measures_of(on("imdb", "bert_large", scale), weights, words)
+    return reviews.measures_of(on("imdb", "bert_large", scale), review_18_weights, review_18_words)
 
 
 @output("table_04", "Review 18, highlighted")
 def layout(results: Results) -> Table:
-    return _reviews.highlighted(results, measures(results.scale), PAPER)
+    return reviews.highlighted(results, measures(results.scale), PAPER)

@@ -1,7 +1,5 @@
 """Table 5 (C.4): DiffID and runtime on ConvNeXt."""
 
-from collections.abc import Iterable
-
 import pandas as pd
 
 from dcapm.report.statistics import best, estimate, interval
@@ -21,9 +19,9 @@ from . import (
     output,
     title_of,
 )
-from ._protocol import by_method, read_every_way
-from ._rivals import ahead
-from ._timing import timed
+from .common.protocol import by_method, read_every_way
+from .common.rivals import ahead
+from .common.timing import timed
 
 PAPER = {"IG": ("0.2306",), "DGA": ("0.4737",), "DCAPM": ("0.4801",)}
 PAPER_SECONDS = {"IG": 0.97, "DGA": 253.33, "DCAPM": 134.27}
@@ -34,13 +32,9 @@ def sides(scale: str) -> dict[str, Run]:
     return by_method(base, ("ig", "dga", "dcapm"))
 
 
-def runs(scale: str) -> Iterable[Run]:
-    return sides(scale).values()
-
-
 def measures(scale: str) -> list[Measure]:
     samples = {"smoke": 2, "quick": 8, "paper": 50}[scale]
-    jobs = [run.scored().set(samples=samples) for run in runs(scale)]
+    jobs = [run.scored().set(samples=samples) for run in sides(scale).values()]
     return [Measure(timed, jobs, seconds=200, timed=True)]
 
 

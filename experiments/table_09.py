@@ -1,6 +1,6 @@
 """Table 9 (C.11): how Dummy Consistency correlates with four other metrics."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,11 +8,11 @@ import pandas as pd
 from scipy.stats import bootstrap, rankdata
 
 from dcapm.report.statistics import Estimate, interval
+from dcapm.study.claims import FEWEST
+from dcapm.study.tables import lost
 
 from . import Cell, Finding, Missing, Results, Run, Table, claim, judge, output, scores
-from ._claims import FEWEST
-from ._compare import lost
-from ._protocol import METHODS, by_method, imagenet
+from .common.protocol import METHODS, by_method, imagenet
 
 # Each column's heading, and the sign that makes higher better.
 COLUMNS = {
@@ -27,10 +27,6 @@ LOW = 0.5
 
 def sides(scale: str) -> dict[str, Run]:
     return by_method(imagenet(scale, "dummy_consistency", *COLUMNS), METHODS)
-
-
-def runs(scale: str) -> Iterable[Run]:
-    return sides(scale).values()
 
 
 def correlation(first: pd.DataFrame, second: pd.DataFrame, ranked: bool) -> Estimate:

@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from dcapm.job import Job
 from dcapm.models.training import predict
 from dcapm.report.statistics import estimate, interval
+from dcapm.run.job import Job
+from dcapm.study.captions import is_subset, network_cell
 
 from . import (
     Cell,
@@ -25,7 +26,6 @@ from . import (
     output,
     title_of,
 )
-from ._captions import is_subset, network_cell
 
 MARGIN = 0.02
 

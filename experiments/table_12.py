@@ -1,9 +1,7 @@
 """Table 12 (E.1): DCAPM with and without the nullification of dummy interactions."""
 
-from collections.abc import Iterable
-
 from . import BEATS, Finding, Results, Run, Table, beats, claim, compare, output
-from ._protocol import METRICS, imagenet
+from .common.protocol import METRICS, imagenet
 
 PAPER = {
     "Selection only": (".0334", ".00190", ".005985"),
@@ -16,10 +14,6 @@ def sides(scale: str) -> dict[str, Run]:
         "Selection only": imagenet(scale).using("dcapm", nullify_interactions=False),
         "With nullification": imagenet(scale),
     }
-
-
-def runs(scale: str) -> Iterable[Run]:
-    return sides(scale).values()
 
 
 @output("table_12", "Nullifying dummy interactions")

@@ -1,9 +1,7 @@
 """Table 13 (E.2): the weight of the L1 term."""
 
-from collections.abc import Iterable
-
 from . import BEATS, Finding, Results, Run, Table, beats, claim, compare, output
-from ._protocol import by_option, imagenet
+from .common.protocol import by_option, imagenet
 
 PAPER = {
     "0": (".0299", ".00056", ".000472"),
@@ -14,10 +12,6 @@ PAPER = {
 
 def sides(scale: str) -> dict[str, Run]:
     return by_option(imagenet(scale), "l1", (0, 0.0001, 0.1))
-
-
-def runs(scale: str) -> Iterable[Run]:
-    return sides(scale).values()
 
 
 @output("table_13", "The weight of the L1 term")

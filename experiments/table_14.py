@@ -1,7 +1,5 @@
 """Table 14 (E.2): the quantile below which a cell counts as a dummy."""
 
-from collections.abc import Iterable
-
 from . import (
     CLOSE,
     Finding,
@@ -15,7 +13,7 @@ from . import (
     output,
     title_of,
 )
-from ._protocol import METRICS, by_option, imagenet
+from .common.protocol import METRICS, by_option, imagenet
 
 PAPER = {
     "0.001": (".0359", ".00022", ".000474"),
@@ -27,10 +25,6 @@ PAPER = {
 
 def sides(scale: str) -> dict[str, Run]:
     return by_option(imagenet(scale), "tau", map(float, PAPER))
-
-
-def runs(scale: str) -> Iterable[Run]:
-    return sides(scale).values()
 
 
 @output("table_14", "The dummy threshold")

@@ -1,9 +1,7 @@
 """Table 15 (E.2): the size of the mask."""
 
-from collections.abc import Iterable
-
 from . import BEATS, Finding, Results, Run, Table, beats, claim, compare, output
-from ._protocol import by_option, imagenet
+from .common.protocol import by_option, imagenet
 
 PAPER = {
     "4": (".03397", ".00190", ".00025"),
@@ -15,10 +13,6 @@ PAPER = {
 
 def sides(scale: str) -> dict[str, Run]:
     return by_option(imagenet(scale), "mask_size", map(int, PAPER))
-
-
-def runs(scale: str) -> Iterable[Run]:
-    return sides(scale).values()
 
 
 @output("table_15", "The size of the mask")

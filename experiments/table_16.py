@@ -1,19 +1,13 @@
 """Table 16 (E.3): a constant and a cyclic learning rate."""
 
-from collections.abc import Iterable
-
 from . import BEATS, Finding, Results, Run, Table, beats, claim, compare, output
-from ._protocol import by_option, imagenet
+from .common.protocol import by_option, imagenet
 
 PAPER = {"constant": (".0362", ".00023", ".000398"), "cyclic": (".0349", ".00023", ".000218")}
 
 
 def sides(scale: str) -> dict[str, Run]:
     return by_option(imagenet(scale), "schedule", PAPER)
-
-
-def runs(scale: str) -> Iterable[Run]:
-    return sides(scale).values()
 
 
 @output("table_16", "The cyclic learning rate")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from . import Results, Run, Table, compare, output, stacked
-from ._protocol import METHODS, WIDER_TOLERANCE, by_method, imagenet
+from .common.protocol import METHODS, WIDER_TOLERANCE, by_method, imagenet
 
 
 def blocks(scale: str) -> dict[str, dict[str, Run]]:

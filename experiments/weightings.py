@@ -1,7 +1,5 @@
 """The paper's three ways of weighting a step, and the plain path integral."""
 
-from collections.abc import Iterable
-
 from . import (
     Finding,
     Results,
@@ -15,16 +13,12 @@ from . import (
     output,
     scores,
 )
-from ._protocol import METRICS, by_option, imagenet
+from .common.protocol import METRICS, by_option, imagenet
 
 
 def sides(scale: str) -> dict[str, Run]:
     base = imagenet(scale, *METRICS, "entropy", "completeness")
     return by_option(base, "weighting", ("listing", "algorithm", "equation", "path"))
-
-
-def runs(scale: str) -> Iterable[Run]:
-    return sides(scale).values()
 
 
 @output("weightings", "The three weightings, and none")

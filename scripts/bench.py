@@ -23,13 +23,13 @@ import dcapm
 from dcapm.batch import Setting
 from dcapm.classifier import Classifier, Precision
 from dcapm.data import demo
-from dcapm.embeddings import OnEmbeddings
 from dcapm.inputs import make_batch
-from dcapm.layers import frozen, watching
-from dcapm.methods import load_method
-from dcapm.models import model_builder
+from dcapm.methods.registry import load_method
+from dcapm.models.registry import model_builder
+from dcapm.network.devices import hardware
+from dcapm.network.embeddings import OnEmbeddings
+from dcapm.network.hooks import frozen, watching
 from dcapm.options import read_conf
-from dcapm.provenance import hardware
 from scripts.bench_peers import print_peers
 from scripts.bench_table import print_table
 from scripts.plain_dcapm import plain_dcapm

@@ -14,10 +14,10 @@ import torch
 import torchvision
 from torch import nn
 
-from dcapm.allocator import keep_freed_memory
-from dcapm.classifier import Precision, require_bfloat16
-from dcapm.embeddings import OnEmbeddings
+from dcapm.classifier import Precision
 from dcapm.errors import DcapmError
+from dcapm.network.devices import keep_freed_memory, require_bfloat16
+from dcapm.network.embeddings import OnEmbeddings
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 GPU = DEVICE.type == "cuda"

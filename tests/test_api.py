@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 import dcapm
 from dcapm import classifier
-from dcapm.accelerate import accelerated
+from dcapm.network.accelerate import accelerated
 from tests.conftest import ROOT
 from tests.networks import Awkward, Function, mlp, tiny_bert
 

@@ -5,7 +5,8 @@ import shlex
 import pytest
 
 import dcapm
-from dcapm.cli import COMMANDS, compose
+from dcapm.cli import COMMANDS
+from dcapm.cli.arguments import compose
 from dcapm.options import GROUPS, choices
 from tests.conftest import save_photo
 
@@ -58,7 +59,7 @@ def test_the_listed_settings_repeat_each_run(run, small, tmp_path):
     _, ig, saliency = run("runs").splitlines()
     assert ig.split()[1:4] == ["6", "(1", "failed)"] and ig.endswith("'metric=[diffid]'")
     assert {"method.steps=2", "metric.diffid.fill=blur"} <= set(ig.split()) and "seed=" not in ig
-    name, samples, *settings = shlex.split(saliency)
+    name, samples, _, *settings = shlex.split(saliency)
     (tmp_path / "photos" / "5.png").unlink()
     again = run(*settings, f"samples={samples}")
     assert "2 stored already" in again and name in again

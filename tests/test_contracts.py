@@ -10,8 +10,8 @@ import torch
 
 import dcapm
 from dcapm.features import KINDS
-from dcapm.methods import load_method
-from dcapm.metrics import PLANTED, load_metrics, metric_names
+from dcapm.methods.registry import load_method
+from dcapm.metrics.registry import PLANTED, load_metrics, metric_names
 from dcapm.options import choices
 from tests.networks import Awkward, mlp, tiny_bert
 
@@ -161,7 +161,7 @@ def test_a_metric_gives_finite_scores_that_do_not_depend_on_the_batch(name, kind
     pd.testing.assert_frame_equal(
         together, pd.concat(rows, ignore_index=True), rtol=1e-7, atol=1e-12
     )
-    assert isinstance(any_metrics(name, kind)[0].module.HIGHER_IS_BETTER, bool)
+    assert isinstance(any_metrics(name, kind)[0].higher_is_better, bool)
 
 
 @pytest.mark.parametrize("name", sorted(set(metric_names()) - {"entropy", "filler_auc"}))

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dcapm
-from dcapm.features import Features, lower_quantile
-from dcapm.layers import watching
+from dcapm.features import Pixels, lower_quantile
+from dcapm.network.hooks import watching
 from scripts.plain_dcapm import plain_dcapm
 from tests.networks import Awkward, Function, Linear, mlp, tiny_bert
 
@@ -124,7 +124,7 @@ def test_a_negative_logit_gives_an_empty_map_and_no_scores():
 @given(st.integers(1, 9), st.integers(1, 20), st.integers(1, 20))
 def test_the_mask_upsamples_bilinearly_and_down_is_its_transpose(size, height, width):
     cells, values = torch.rand(2, 1, size, size).double(), torch.rand(2, 1, height, width).double()
-    mask = Features("picture", (3, height, width)).mask(cells, size)
+    mask = Pixels((3, height, width)).mask(cells, size)
     expected = torch.nn.functional.interpolate(cells, (height, width), mode="bilinear")
     torch.testing.assert_close(mask.up(cells), expected)
     torch.testing.assert_close((expected * values).sum(), (cells * mask.down(values)).sum())

@@ -9,8 +9,9 @@ from torch import nn
 
 import dcapm
 from dcapm.batch import Setting
-from dcapm.classifier import Classifier, require_bfloat16
+from dcapm.classifier import Classifier
 from dcapm.inputs import make_batch
+from dcapm.network.devices import require_bfloat16
 from tests.test_contracts import METHODS, METRICS, Problem
 from tests.test_peers import pretrained
 

@@ -17,8 +17,9 @@ from safetensors.torch import save_file
 from skimage.data import chelsea
 
 import dcapm
-from dcapm import cli, job
-from dcapm.config import read_config
+from dcapm import cli
+from dcapm.run import prepare
+from dcapm.run.config import read_config
 from tests.conftest import REAL_DATA, ROOT
 from tests.networks import Awkward
 
@@ -90,12 +91,12 @@ def test_every_job_of_a_documented_command_passes_its_checks(words, run, monkeyp
 
     def check(values):
         with pytest.raises(Checked):
-            job.prepare(read_config(values), {})
+            prepare.prepare(read_config(values), {})
         jobs.append(values)
 
-    jobs, loader = [], job.dataset_loader
-    monkeypatch.setattr(job, "dataset_loader", lambda *given: (loader(*given)[0], stop))
-    monkeypatch.setattr(cli, "_run", check)
+    jobs, loader = [], prepare.dataset_loader
+    monkeypatch.setattr(prepare, "dataset_loader", lambda *given: loader(*given) and stop)
+    monkeypatch.setattr("dcapm.cli.launch._run", check)
     run(*local(words))
     assert jobs or "--help" in words
 

@@ -12,9 +12,6 @@ import torch
 from dcapm.experiments import (
     Missing,
     Verdict,
-    _foreground,
-    _report,
-    _toy,
     exactly,
     figure_08,
     figure_09,
@@ -24,19 +21,21 @@ from dcapm.experiments import (
     figure_14,
     table_03,
 )
-from dcapm.experiments._artefacts import artefacts
-from dcapm.experiments._results import Stored
-from dcapm.experiments._rivals import ahead
-from dcapm.experiments._samples import batch_of, items_of
+from dcapm.experiments.common import foreground, toy
+from dcapm.experiments.common.rivals import ahead
+from dcapm.experiments.common.samples import batch_of, items_of
 from torch import nn
 
 import dcapm
-from dcapm import cli, runner
 from dcapm.batch import Setting
 from dcapm.classifier import Classifier
+from dcapm.cli.arguments import compose
+from dcapm.cli.tables import opened, paper
 from dcapm.data import Item
 from dcapm.inputs import make_batch
-from dcapm.job import prepare
+from dcapm.run import runner
+from dcapm.run.prepare import prepare
+from dcapm.study.report import build
 
 SPREAD = np.random.default_rng(0).uniform(1, 2, 12)
 MINE = ["table_03", "table_04", "gallery"]
@@ -56,23 +55,23 @@ def having(values):
 
 @pytest.fixture
 def job(tmp_path):
-    return lambda *words: prepare(cli.compose([*words, f"output_dir={tmp_path}/out"]), {})
+    return lambda *words: prepare(compose([*words, f"output_dir={tmp_path}/out"]), {})
 
 
 def test_the_noise_share_and_the_distortion_by_hand():
-    shares = _toy.noise_share(torch.tensor([[2.0, -1, -1], [0, 0, 0]]))
+    shares = toy.noise_share(torch.tensor([[2.0, -1, -1], [0, 0, 0]]))
     assert shares[0] == 0.25 and shares[1].isnan()
     # Point 0 doubles its map, point 1 changes only x3's credit, and point 2 has no map.
     shifted = torch.tensor(
         [[[1.0, -1, 0], [3, 1, 0], [0, 0, 0]], [[2, -2, 0], [3, 1, 9], [0, 0, 0]]]
     )
-    np.testing.assert_allclose(_toy.distortion(shifted), [2 / 3, 0, np.nan])
-    np.testing.assert_allclose(_toy.distortion(shifted, scaled=True), [0, 0, np.nan])
+    np.testing.assert_allclose(toy.distortion(shifted), [2 / 3, 0, np.nan])
+    np.testing.assert_allclose(toy.distortion(shifted, scaled=True), [0, 0, np.nan])
 
 
 def test_each_toy_network_has_its_own_data_and_weights():
     run = exactly("circles", "mlp", "smoke").set({"dataset.training.epochs": 2})
-    first, second = _toy.networks(prepare(run.config, {}))
+    first, second = toy.networks(prepare(run.config, {}))
     assert first.model.fingerprint != second.model.fingerprint
     assert first.dataset.items[0].read() != second.dataset.items[0].read()
 
@@ -89,14 +88,14 @@ def test_an_interaction_is_a_jump_that_another_feature_causes():
 
 
 def test_the_three_paths_start_at_the_input_and_end_where_they_should(job):
-    toy = job("dataset=twomoons", "dataset.training.restarts=1", "samples=12")
-    walks = list(figure_13.paths(toy, batch_of(toy, items_of(toy), trace=True)))
+    moons = job("dataset=twomoons", "dataset.training.restarts=1", "samples=12")
+    walks = list(figure_13.paths(moons, batch_of(moons, items_of(moons), trace=True)))
     assert walks
     for sample, paths in walks:
         for path in paths.values():
             torch.testing.assert_close(path[:1], sample.inputs)
         torch.testing.assert_close(paths["Straight"][-1:], sample.reference)
-        line, cut, ours = (toy.net.logits(p)[:, int(sample.target)] for p in paths.values())
+        line, cut, ours = (moons.net.logits(p)[:, int(sample.target)] for p in paths.values())
         assert (cut[1:-1] > ours[-1] - 1e-4).all()
         assert cut[-1] <= ours[-1] + 1e-4 or len(cut) == len(line)
 
@@ -104,7 +103,7 @@ def test_the_three_paths_start_at_the_input_and_end_where_they_should(job):
 def test_the_ends_of_a_ranking_and_an_empty_map():
     batch = make_batch(Classifier(nn.Flatten()), torch.ones(2, 1, 2, 5), Setting(0), target=0)
     weights = torch.tensor([[5.0, 0, 9, 1, 2, 8, 3, 7, 4, 6], [0] * 10])
-    top, bottom = (_foreground.extreme(batch, weights, end) for end in ("top", "bottom"))
+    top, bottom = (foreground.extreme(batch, weights, end) for end in ("top", "bottom"))
     assert top.nonzero().tolist() == [[0, 2], [0, 5], [0, 7]]
     assert bottom.nonzero().tolist() == [[0, 1], [0, 3]]
 
@@ -115,10 +114,10 @@ def test_pixels_on_objects_are_counted_from_the_stored_maps(job, small):
 
     centre = job(*small, "method=centre", "metric=none", "samples=2")
     with pytest.raises(dcapm.DcapmError, match="has no map of"):
-        _foreground.on_objects(centre)
+        foreground.on_objects(centre)
     runner.run(centre)
     centre.items[0] = replace(centre.items[0], objects=middle)  # the other has no objects
-    found = _foreground.on_objects(centre)
+    found = foreground.on_objects(centre)
     assert found["bottom"].to_dict("records") == [{"Centre prior": 0, "Whole photo": 0.25}]
     assert 0.75 < found["top"]["Centre prior"].item() <= 64 / 76  # 64 of 76 pixels at most
 
@@ -126,7 +125,7 @@ def test_pixels_on_objects_are_counted_from_the_stored_maps(job, small):
 def test_a_cell_that_one_object_pixel_touches_is_no_background():
     objects = np.zeros((4, 6), bool)
     objects[0, 5] = True
-    cells = _foreground.covered(Item("", bytes, objects=lambda: objects), (2, 2))
+    cells = foreground.covered(Item("", bytes, objects=lambda: objects), (2, 2))
     np.testing.assert_allclose(cells, [[0, 1 / 6], [0, 0]])
 
 
@@ -171,11 +170,9 @@ def test_the_squared_control_has_no_signs(job, small):
     ig = job(*small, "method=ig", "samples=2")
     batch = batch_of(ig, items_of(ig))
     plain = ig.method.explain(ig.net, batch).attribution
-    control = figure_14.Unsigned(**vars(replace(ig.method, power=2)))
+    control = job(*small, "method=unsigned_ig", "method.power=2").method.explain(ig.net, batch)
     assert (plain < 0).any()
-    torch.testing.assert_close(
-        control.explain(ig.net, batch).attribution, plain**2, atol=0, rtol=1e-4
-    )
+    torch.testing.assert_close(control.attribution, plain**2, atol=0, rtol=1e-4)
 
 
 def test_where_paths_end_agrees_with_explain(job, small):
@@ -268,7 +265,7 @@ def test_without_the_datasets_content_only_the_gallery_is_lost(run, real_data, t
     run("tables", *MINE, "scale=smoke", f"data_dir={data}")
     for private in ("panels", "attributions"):
         shutil.rmtree(tmp_path / "out" / private)
-    report = _report.build(Stored(tmp_path / "out"), artefacts(MINE), "smoke")
+    report = build(opened(tmp_path / "out"), paper(MINE), "smoke")
     assert not report.errors
     assert [entry.name for entry in report.entries if not entry.content] == ["gallery"]
     assert Verdict.NOT_RUN not in {claim.verdict for claim in report.claims}

@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 import dcapm
 from dcapm.models import mlp
 from dcapm.store import Store
+from dcapm.store.maps import read_scores
 from tests.conftest import ROOT
 
 STORE = ROOT / "tests" / "format1"
@@ -22,7 +23,7 @@ def test_rows_maps_and_scores_of_format_1_open():
     assert rows["missing"].str.startswith("dummy_consistency: no feature").all()
     found = dcapm.load_attribution(rows.iloc[0], STORE)
     assert found.tolist() == pytest.approx([14.3854, 7.3262, 0.1254], abs=1e-4)
-    assert len(Store(STORE).scores(rows["attribution"][0])) == 2
+    assert len(read_scores(Store(STORE), rows["attribution"][0])) == 2
 
 
 def test_a_checkpoint_of_format_1_fits_its_network():
@@ -36,6 +37,6 @@ def test_a_checkpoint_of_format_1_fits_its_network():
 def test_a_newer_format_is_refused(tmp_path):
     path = next(shutil.copytree(STORE / "rows", tmp_path / "rows").iterdir())
     table = pq.read_table(path)
-    pq.write_table(table.drop_columns("format").append_column("format", [[2, 2]]), path)
+    pq.write_table(table.drop_columns("format").append_column("format", [[3, 3]]), path)
     with pytest.raises(dcapm.DcapmError, match="needs a newer dcapm"):
         dcapm.load_results(tmp_path)

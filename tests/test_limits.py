@@ -10,9 +10,9 @@ import pytest
 import torch
 
 import dcapm
-from dcapm.ahead import ahead
-from dcapm.methods import load_method
-from dcapm.store import Store
+from dcapm.data.ahead import ahead
+from dcapm.methods.registry import load_method
+from dcapm.store import writer
 from tests.conftest import save_photo
 from tests.networks import Awkward
 from tests.processes import Command
@@ -99,8 +99,8 @@ def test_ten_times_the_samples_take_little_more_memory(small, tmp_path):
 
 
 def test_rows_are_not_rewritten_for_every_batch(run, small, monkeypatch):
-    save, sizes = Store.save_rows, []
-    monkeypatch.setattr(Store, "save_rows", lambda *a: sizes.append(len(a[2])) or save(*a))
+    save, sizes = writer.save_rows, []
+    monkeypatch.setattr(writer, "save_rows", lambda *a: sizes.append(len(a[2])) or save(*a))
     monkeypatch.setattr("dcapm.files.PATIENCE", 600)
     run(*small, *QUICK, "batch_size=1")
     assert sizes == [5]

@@ -8,8 +8,8 @@ from torch.testing import assert_close
 
 import dcapm
 from dcapm.hashing import generator
-from dcapm.layers import watching
 from dcapm.methods._kmeans import kmeans
+from dcapm.network.hooks import watching
 from tests.networks import Awkward, Function, Linear, mlp
 
 SHAPE = (3, 6, 5)

@@ -11,8 +11,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import dcapm
-from dcapm.features import blur
-from dcapm.metrics.insertion import rise_kernel
+from dcapm.features import blur, rise_kernel
 from dcapm.metrics.road import impute
 from tests.networks import Awkward, Function, Linear, tiny_bert
 

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -241,16 +242,29 @@ def flip_a_bit(path, place):
     path.write_bytes(data)
 
 
-def test_one_wrong_bit_in_a_map_or_in_rows_is_noticed(run, small, results, tmp_path):
+@pytest.mark.parametrize("kind", ["attributions/*", "scores/*", "rows", "runs", "samples"])
+def test_one_wrong_bit_in_any_file_is_noticed_and_a_repeat_mends_it(
+    run, small, results, tmp_path, kind
+):
+    def everything():
+        rows = results().drop(columns="seconds")
+        return rows, dcapm.load_attribution(rows.iloc[0], out).tolist()
+
     run(*small, *IG, "samples=1")
-    (row,) = results().to_dict("records")
-    (path,) = (tmp_path / "out").glob("attributions/*/*")
-    flip_a_bit(path, -100)
-    with pytest.raises(dcapm.DcapmError, match=f"{path.name} is missing or damaged"):
-        dcapm.load_attribution(row, tmp_path / "out")
-    (path,) = (tmp_path / "out").glob("rows/*")
-    flip_a_bit(path, path.read_bytes().index(b"folder"))
-    assert f"{path} is damaged" in run(*small, *IG, code=1)
+    out = tmp_path / "out"
+    before, (path,) = everything(), out.glob(f"{kind}/*")
+    data = path.read_bytes()
+    digit = re.search(rb'(?<="entropy": )\d|(?<="seed": )\d|$', data).start()
+    place = {"attributions/*": -100, "rows": data.find(b"folder"), "samples": data.find(b"png")}
+    flip_a_bit(path, place.get(kind, digit))
+    if kind == "scores/*":  # rows are rebuilt from them
+        next(out.glob("rows/*")).unlink()
+    else:
+        with pytest.raises(dcapm.DcapmError, match=f"{path.name} is damaged"):
+            everything()
+    assert f"{path} is damaged" in run(*small, *IG, "samples=1")
+    pd.testing.assert_frame_equal(everything()[0], before[0])
+    assert everything()[1] == before[1] and path.with_name(f".{path.name}.damaged").exists()
 
 
 @pytest.mark.parametrize("content", [b"", b"\0" * 50, b"[]", b'{"format": 1}'])
@@ -263,7 +277,7 @@ def test_damaged_scores_are_computed_again(run, small, results, tmp_path, conten
     assert results()["diffid"].equals(before)
 
 
-def test_a_changed_picture_of_a_public_dataset_keeps_no_old_row(
+def test_a_changed_picture_of_a_public_dataset_outdates_its_row(
     run, small_model, results, tmp_path
 ):
     make_flowers(tmp_path / "flowers", plural=False)
@@ -271,4 +285,4 @@ def test_a_changed_picture_of_a_public_dataset_keeps_no_old_row(
     run(*command)
     save_photo(tmp_path / "flowers" / results()["sample_id"][1], seed=99)
     run(*command, "samples=1")
-    assert len(results()) == 1
+    assert list(results()["outdated_because"][:2]) == ["", "the sample has changed"]

@@ -14,10 +14,10 @@ from dcapm.batch import Setting
 from dcapm.classifier import Classifier
 from dcapm.data import demo
 from dcapm.inputs import make_batch
-from dcapm.layers import frozen
 from dcapm.methods._biases import decompose
 from dcapm.metrics.road import impute
-from dcapm.models import model_builder
+from dcapm.models.registry import model_builder
+from dcapm.network.hooks import frozen
 from dcapm.options import read_conf
 
 

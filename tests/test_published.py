@@ -5,12 +5,11 @@ import json
 
 import pandas as pd
 import pytest
-from dcapm.experiments._artefacts import artefacts
-from dcapm.experiments._report import PUBLISHED, build
-from dcapm.experiments._results import Stored
 
+from dcapm.cli.tables import PUBLISHED, opened, paper
 from dcapm.report.formats import as_data
 from dcapm.report.parts import Table
+from dcapm.study.report import build
 from tests.conftest import ROOT
 
 PINNED = ROOT / "tests" / "published.json"
@@ -32,7 +31,7 @@ def findings(report):
 
 
 def published():
-    return findings(build(Stored(PUBLISHED), artefacts(), "quick"))
+    return findings(build(opened(PUBLISHED), paper(), "quick"))
 
 
 def assert_same_numbers(found, pinned):

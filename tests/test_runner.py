@@ -11,10 +11,11 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import dcapm
-from dcapm import store
 from dcapm.methods import Method
-from dcapm.metrics import Metric, load_metrics
+from dcapm.metrics import Metric
+from dcapm.metrics.registry import load_metrics
 from dcapm.options import choices
+from dcapm.store import writer
 from tests.conftest import ROOT, save_photo
 from tests.networks import Awkward
 
@@ -25,7 +26,7 @@ IG = ["method=ig", "method.steps=3"]
 def work(monkeypatch):
     """Counts the maps that the runner stores and the scores that it computes."""
     counts = {"maps": 0, "scores": 0}
-    save, score = store.Store.save_attribution, Metric.score
+    save, score = writer.save_map, Metric.score
 
     def saving(*arguments):
         counts["maps"] += 1
@@ -35,7 +36,7 @@ def work(monkeypatch):
         counts["scores"] += len(case)
         return score(metric, case)
 
-    monkeypatch.setattr(store.Store, "save_attribution", saving)
+    monkeypatch.setattr(writer, "save_map", saving)
     monkeypatch.setattr(Metric, "score", scoring)
 
     def since_last_time():
@@ -132,11 +133,11 @@ def test_edits_to_a_folder_neither_double_rows_nor_leave_stale_ones(
     (tmp_path / "photos" / "broken.png").unlink()
     save_photo(tmp_path / "photos" / "new.png", seed=50)
     run(*command)
-    assert (list(results()["status"]), work()) == (["ok"] * 6, (6, 6))
-    last = results()["sample_id"].iloc[-1]
+    assert (list(results().query("~outdated")["status"]), work()) == (["ok"] * 6, (6, 6))
+    last = results().query("~outdated")["sample_id"].iloc[-1]
     save_photo(tmp_path / "photos" / last, seed=51)
     run(*command, "samples=2")
-    assert len(results()) == 5 and last not in set(results()["sample_id"])
+    assert set(results().query("outdated")["sample_id"]) == {"broken.png", last}
 
 
 def test_new_class_names_refresh_the_rows(run, small_model, results, tmp_path):
@@ -311,7 +312,7 @@ def test_odd_texts_get_sensible_rows_and_stay_text_on_the_page(run, bert_folder,
 
 
 def test_texts_are_batched_by_length(run, bert_folder, tmp_path, monkeypatch):
-    from dcapm.embeddings import OnEmbeddings
+    from dcapm.network.embeddings import OnEmbeddings
 
     pd.DataFrame({"text": ["a " * n for n in (1, 30, 1, 30, 1, 30)]}).to_csv(tmp_path / "t.csv")
     masks, logits = [], OnEmbeddings._logits

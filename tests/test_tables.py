@@ -1,11 +1,10 @@
 """From stored rows to tables and verdicts. Most rows here are made up, with a known answer."""
 
-import json
 import os
 import re
 import shlex
 import shutil
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -16,38 +15,34 @@ from dcapm.experiments import (
     Missing,
     Plot,
     Results,
-    _report,
-    command,
     dcapm_plus,
     exactly,
+    figure_01,
     output,
     scores,
     squared,
+    table_03,
     table_06,
     table_09,
     table_12,
     table_14,
 )
-from dcapm.experiments._artefacts import artefacts
-from dcapm.experiments._controls import Detailed
-from dcapm.experiments._protocol import METHODS, METRICS, by_method, imagenet
-from dcapm.experiments._results import Stored
-from dcapm.experiments._runs import merged
-from dcapm.experiments._work import Work
+from dcapm.experiments.common.protocol import METHODS, METRICS, by_method, imagenet
 from matplotlib.figure import Figure
 from scipy.stats import pearsonr, spearmanr
 
 import dcapm
-from dcapm import cli
-from dcapm.batch import Setting
-from dcapm.classifier import Classifier
-from dcapm.data import dataset_kind
+from dcapm.cli import tables as command
+from dcapm.cli.arguments import compose
+from dcapm.cli.tables import paper
 from dcapm.hashing import digest
-from dcapm.inputs import make_batch
-from dcapm.job import prepare
-from dcapm.methods import load_method
-from dcapm.metrics import PLANTED, load_metrics
+from dcapm.run.prepare import prepare
 from dcapm.store import Store
+from dcapm.store.rows import save_rows
+from dcapm.study.report import build
+from dcapm.study.runs import merged
+from dcapm.study.stored import Stored
+from dcapm.study.work import Work
 from tests.conftest import REAL_DATA
 from tests.networks import Function
 
@@ -59,8 +54,7 @@ SPREAD = np.random.default_rng(0).uniform(1, 2, N)
 def contained(monkeypatch, tmp_path):
     """No dataset is downloaded, and the published results are the test's own."""
     monkeypatch.setattr("dcapm.data._sources.fetching", _unreachable)
-    for module in (command, _report):
-        monkeypatch.setattr(module, "PUBLISHED", tmp_path / "published")
+    monkeypatch.setattr(command, "PUBLISHED", tmp_path / "published")
     monkeypatch.setattr(command, "DOCS", tmp_path / "docs")
 
 
@@ -70,24 +64,19 @@ def _unreachable(expected, source):
 
 def store(folder, run, values, data="photos", weights="weights", size=1000, stale=False):
     """Rows for `run` in which every metric has these values. NaN is an empty map."""
-    config = run.config
-    kind = dataset_kind(config.dataset)
-    given = {key: value for key, value in config.method.items() if key != "name"}
-    method = load_method(run["method"], kind, given, config.scale)
-    metrics = load_metrics(config.metric, kind, config.scale, known=PLANTED)
+    method, metrics = run.spec.method, run.spec.metrics
     name = f"{run['method']}-{digest(run.signature, data, weights)[:10]}"
-    resolved = {"method": {"name": method.name, **method.all_options}, "output_dir": str(folder)}
-    resolved["metric"] = {metric.name: metric.options for metric in metrics}
     record = {
         "run": name,
-        "config": asdict(config) | resolved,
+        "config": run.spec.resolved() | {"output_dir": str(folder)},
+        "dataset": {"fingerprint": data, "size": size},
         "notes": [],
-        "model": {"training": {}},
+        "model": {"weights": weights, "training": {}},
         "environment": {"hardware": "an abacus"},
     }
     shared = {key: run[key] for key in ("dataset", "model", "method", "scale")}
     shared |= {"run": name, "record": Store(folder).save_record(record), "part": "0"}
-    shared |= {"options": json.dumps(method.all_options), "revision": method.revision - stale}
+    shared |= {"options": method.all_options, "revision": method.revision - stale}
     shared |= {"dataset_fingerprint": data, "weights": weights, "dataset_size": size, "label": 0}
     rows = []
     for position, value in enumerate(map(float, values)):
@@ -103,19 +92,19 @@ def store(folder, run, values, data="photos", weights="weights", size=1000, stal
         }
         row = {"sample_id": str(position), "position": position, "attribution": str(position)}
         rows.append(shared | row | {"status": "empty" if empty else "ok", "scores": found})
-    Store(folder).save_rows(name, rows)
+    save_rows(Store(folder), name, rows)
     return name
 
 
 def verdicts(folder, name):
-    report = _report.build(Stored(folder), artefacts([name]), "quick")
+    report = build(Stored(folder), paper([name]), "quick")
     assert not report.errors
-    claims = zip(artefacts([name])[0].claims, report.claims, strict=True)
+    claims = zip(paper([name])[0].claims, report.claims, strict=True)
     return {claim.function.__name__: judged for claim, judged in claims}
 
 
 def every_run(scale):
-    work = Work(artefacts(), scale, {})
+    work = Work(paper(), scale, {})
     measures = [measure for each in work.measures.values() for measure in each]
     return work.runs + [run for measure in measures for run in measure.runs]
 
@@ -124,7 +113,8 @@ def every_run(scale):
 @pytest.mark.parametrize("scale", ["smoke", "quick", "paper"])
 def test_a_printed_command_is_the_run_that_the_artefact_means(scale, stride):
     for run in every_run(scale)[::stride]:
-        composed = cli.compose(shlex.split(run.command())[1:])
+        run = run.set(data_dir="my data, 2024")
+        composed = compose(shlex.split(run.arguments()))
         assert vars(composed) | {"metric": composed.metric or {}} == vars(run.config)
 
 
@@ -142,10 +132,10 @@ def test_shared_runs_are_merged(run):
 
 def test_a_comparison_keeps_to_one_dataset_one_network_and_shared_samples(tmp_path):
     a, b = by_method(imagenet("quick", "diffid"), ["ig", "dcapm"]).values()
+    store(tmp_path, b, [9] * 20, weights="earlier weights")
     store(tmp_path, a, [1] * 6)
     store(tmp_path, b, [2] * 4)
     store(tmp_path, a, [9] * 20, data="other photos")
-    store(tmp_path, b, [9] * 20, weights="other weights")
     for each in (a, b):
         store(tmp_path, each, [8] * 2, data="few photos")
         store(tmp_path, each, [9] * 20, data="old", stale=True)
@@ -160,17 +150,26 @@ def test_a_comparison_keeps_to_one_dataset_one_network_and_shared_samples(tmp_pa
 
 
 def test_changed_weights_do_not_get_the_old_table(tmp_path):
-    def shown(*fresh):
-        return set(Results(Stored(tmp_path, fresh), "quick").rows(each)["weights"])
+    def shown():
+        rows = Results(Stored(tmp_path), "quick").rows(each)
+        return set(rows["weights"]), len(rows)
 
-    each, names = imagenet("quick", "diffid"), {}
-    for time, weights in enumerate("abcd"):
-        names[weights] = store(tmp_path, each, SPREAD, weights=weights)
-        (record,) = (p for p in tmp_path.glob("runs/*") if names[weights] in p.read_text())
-        os.utime(record, (time, time))
-        assert shown() == {weights}
-    fewer = store(tmp_path, each, SPREAD[:8], weights="present")
-    assert (shown(), shown(fewer)) == ({"d"}, {"present"})
+    each = imagenet("quick", "diffid")
+    for weights, count in (("a", N), ("b", N), ("c", 8), ("a", N)):
+        store(tmp_path, each, SPREAD[:count], weights=weights)
+        for record in tmp_path.glob("runs/*"):  # as copying a folder may leave them
+            os.utime(record, (0, 0))
+        assert shown() == ({weights}, count)
+    store(tmp_path, each.using("ig"), SPREAD, weights="d")
+    with pytest.raises(Missing):
+        shown()
+
+
+def test_the_data_just_checked_wins_over_a_fuller_run_on_other_data(tmp_path):
+    each = imagenet("quick", "diffid")
+    fewer, _ = store(tmp_path, each, SPREAD[:8], data="mine"), store(tmp_path, each, SPREAD)
+    counts = [len(Results(Stored(tmp_path, fresh), "quick").rows(each)) for fresh in ((), [fewer])]
+    assert counts == [N, 8]
 
 
 def test_a_changed_metric_leaves_a_row_its_other_scores(tmp_path, monkeypatch):
@@ -192,7 +191,7 @@ def test_samples_that_one_run_has_yet_to_score_are_left_out_of_that_column(tmp_p
 
 
 def test_a_table_shows_its_numbers_and_where_they_come_from(run, tmp_path):
-    without, with_it = table_12.runs("quick")
+    without, with_it = table_12.sides("quick").values()
     store(tmp_path / "out", without, SPREAD)
     store(tmp_path / "out", with_it, [np.nan, *SPREAD[1:] + 1])
     run("report", "table_12")
@@ -276,25 +275,36 @@ def test_the_detail_control_is_the_detail_that_dcapm_plus_uses():
     ours, plain = (
         dcapm.explain(model, x, "dcapm_plus", 0, reference=0.0, detail=on) for on in (True, False)
     )
-    net, centre = Classifier(model), load_method("centre", "picture", {})
-    batch = make_batch(net, x, Setting(0), 0, 0.0)
-    control = Detailed(**vars(centre), plus=ours.options).explain(net, batch).attribution
-    prior = centre.explain(net, batch).attribution
+    control = dcapm.explain(model, x, "detailed", 0, of="centre", references=["given"]).attribution
+    prior = dcapm.explain(model, x, "centre", 0).attribution
     factors = [control / (prior + prior.max() / 100), ours.attribution / plain.attribution]
     inner = torch.stack([factor[..., 4:-4, 4:-4].flatten() for factor in factors])
     assert inner.corrcoef()[0, 1] > 0.999
 
 
-def test_the_squared_control_is_judged_without_its_signs(tmp_path, monkeypatch):
-    for label, each in squared.sides("quick").items():
+def test_the_squared_control_is_judged_without_its_signs(tmp_path):
+    for label, each in squared.signs_kept("quick").items():
         store(tmp_path, each, SPREAD if label == "DCAPM" else 100 * SPREAD)
     assert verdicts(tmp_path, "squared")["consistency"].verdict == "not run"
-    rows = pd.DataFrame({"sample_id": map(str, range(N)), "dummy_consistency": SPREAD / 2})
-    found = {"rows": rows.assign(status="ok", missing="")[::-1], "weights": "weights"}
-    monkeypatch.setattr(Results, "measured", lambda *_: found)
+    control = squared.signs_lost("quick")[squared.UNSIGNED]
+    store(tmp_path, control, SPREAD / 2)
     assert verdicts(tmp_path, "squared")["consistency"].verdict == "does not hold"
-    found["weights"] = "other weights"
+    store(tmp_path, control, SPREAD / 2, weights="other weights")
     assert verdicts(tmp_path, "squared")["consistency"].verdict == "not run"
+
+
+@pytest.mark.parametrize(
+    ("measures", "module"),
+    [
+        (figure_01.measures, "methods.ig"),
+        (figure_01.measures, "methods.input_x_gradient"),
+        (table_03.review, "metrics.entropy"),
+    ],
+)
+def test_a_measure_follows_the_revision_of_all_that_it_uses(monkeypatch, measures, module):
+    before = measures("quick")[0].stem
+    monkeypatch.setattr(f"dcapm.{module}.REVISION", 99)
+    assert measures("quick")[0].stem != before
 
 
 def test_correlations_agree_with_scipy_and_do_not_count_a_photo_twice():
@@ -318,25 +328,25 @@ def test_a_measure_is_taken_once_for_its_content(tmp_path):
     toy = exactly("circles", "mlp", "smoke").set({"dataset.training.epochs": 1})
     loaded, measure = {}, Measure(count, [toy])
     for samples in (3, 5, 3):
-        measure.take([prepare(toy.set(samples=samples).config, loaded)], tmp_path)
+        measure.take([prepare(toy.set(samples=samples).config, loaded)], Stored(tmp_path))
     results = Results(Stored(tmp_path), "smoke")
     found = results.measured(measure)
     assert calls == [3, 5] and found["array"].tolist() == [0, 1, 2, 3, 4]
     assert found["frame"].equals(pd.DataFrame({"x": [0.5, np.nan]}))
     present = prepare(toy.set(samples=2).config, {})
-    present.model = replace(present.model, design="changed")
-    measure.take([present], tmp_path)
+    present.weights = "changed"
+    measure.take([present], Stored(tmp_path))
     present.items[0] = replace(present.items[0], read=lambda: [1.0, 2.0, 3.0])  # the same name
-    measure.take([present], tmp_path)
+    measure.take([present], Stored(tmp_path))
     assert calls == [3, 5, 2, 2]
-    assert Results(Stored(tmp_path, [present.run]), "smoke").measured(measure)["n"] == 2
+    assert Results(Stored(tmp_path), "smoke").measured(measure)["n"] == 2
     for other in (Measure(count, [toy], revision=2), Measure(count, [toy.using("ig")])):
         with pytest.raises(Missing):
             results.measured(other)
 
 
 def test_published_results_are_labelled_and_never_pass_for_a_users_own(run, tmp_path):
-    out, runs = tmp_path / "out", list(table_12.runs("quick"))
+    out, runs = tmp_path / "out", list(table_12.sides("quick").values())
     assert "holds no results" in run("report", "table_12", code=1)
     for each in (*runs, runs[0].set(seed=1)):
         store(out, each, SPREAD)
@@ -368,10 +378,10 @@ def test_a_figure_that_cannot_be_drawn_stops_nothing_else(monkeypatch, tmp_path)
         return Plot(figure)
 
     monkeypatch.setattr(table_12, "extra", output("broken", "Broken")(broken), raising=False)
-    for each in table_12.runs("quick"):
+    for each in table_12.sides("quick").values():
         store(tmp_path / "out", each, SPREAD)
     with pytest.raises(SystemExit, match="broken failed"):
-        command.main(["report", "table_12", f"output_dir={tmp_path}/out"])
+        command.report(["table_12", f"output_dir={tmp_path}/out"])
     assert (tmp_path / "out/report/table_12.csv").exists()
 
 
@@ -417,7 +427,7 @@ def test_smoke_makes_every_artefact_that_has_its_data(run, tmp_path):
     run("tables", "scale=smoke", *data)
     report = tmp_path / "out/report"
     page = (report / "index.html").read_text("utf-8")
-    names = [output.name for artefact in artefacts() for output in artefact.outputs]
+    names = [output.name for artefact in paper() for output in artefact.outputs]
     texts = {name: (report / f"{name}.md").read_text("utf-8") for name in names}
     absent = [name for name in names if "Not made." in texts[name]]
     assert all(f'id="{name}"' in page for name in names) and 'src="http' not in page

@@ -2,16 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
-from importlib import import_module
-from pathlib import Path
-from types import ModuleType
+from functools import cached_property
 from typing import Any, Protocol
 
-from dcapm.features import Kind
-from dcapm.files import cache_dir
 from dcapm.hashing import digest
-from dcapm.options import checked
 
 Content = bytes | str | list[float]  # a picture file, a text or a table's row
 
@@ -46,7 +40,7 @@ class Dataset:
     training: Callable[[], Sequence[Item]] | None = None  # lazy: ImageNet's has 1.28M items
     shuffled: bool = True  # false keeps the file's order
     numbered: bool = True  # whether the classes' order is the one that models use
-    place: str = ""  # of a user's own data, whose runs follow it as files come and go
+    columns: int | None = None  # of a table
     variant: str = ""  # tells apart datasets whose samples have the same names
     notes: list[str] = field(default_factory=list)  # shown in every output
     group_shares: Mapping[str, float] = field(default_factory=dict)  # in the full training set
@@ -71,27 +65,3 @@ class Dataset:
 def in_seeded_order(items: Sequence[Item], seed: int | str) -> list[Item]:
     """A shuffle that is the same on every machine and in every library version."""
     return sorted(items, key=lambda item: digest(seed, item.id))
-
-
-def dataset_loader(
-    conf: Mapping[str, Any], data_dir: str | None
-) -> tuple[Kind, Callable[[], Dataset]]:
-    """Check a dataset's options. Returns its kind and the call that opens it."""
-    module = _module(conf)
-    options = {key: v for key, v in conf.items() if key not in ("name", "source", "training")}
-    root = Path(data_dir).expanduser() if data_dir else cache_dir() / "data"
-    return module.KIND, partial(module.load, root, **checked(module.load, options, "dataset"))
-
-
-def dataset_kind(conf: Mapping[str, Any]) -> Kind:
-    kind: Kind = _module(conf).KIND
-    return kind
-
-
-def has_filler(conf: Mapping[str, Any]) -> bool:
-    """Whether the dataset's items are `planted`, known without opening it."""
-    return getattr(_module(conf), "HAS_FILLER", False)
-
-
-def _module(conf: Mapping[str, Any]) -> ModuleType:
-    return import_module(f"{__name__}.{conf.get('source', conf['name'])}")

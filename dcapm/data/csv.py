@@ -24,8 +24,7 @@ def load(
         Item(str(number), partial(str, row[column_name(text_column)]), labels.get(name))
         for number, ((_, row), name) in enumerate(zip(table.rows, names, strict=True), 1)
     ]
-    place = f"{file.resolve()}:{column_name(text_column)}"
-    return Dataset(items, list(labels), shuffled=False, numbered=False, place=place)
+    return Dataset(items, list(labels), shuffled=False, numbered=False)
 
 
 def _label(cell: str) -> str:

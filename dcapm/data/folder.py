@@ -28,4 +28,4 @@ def load(root: Path, *, path: str) -> Dataset:
         Item(name, partial(read_picture, file), labels.get(folder))
         for name, file, folder in zip(names, paths, folders, strict=True)
     ]
-    return Dataset(items, list(labels), numbered=False, place=str(given.resolve()))
+    return Dataset(items, list(labels), numbered=False)

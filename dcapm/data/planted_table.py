@@ -29,6 +29,7 @@ def load(root: Path, *, noise_columns: Annotated[int, Range(1, 1000)]) -> Datase
         items[:half],
         source.target_names.tolist(),
         lambda: items[half:],
+        columns=len(filler),
         variant=f"{noise_columns} {REVISION}",
         notes=[f"Filler: {noise_columns} columns of noise among {real.shape[1]} real ones."],
     )

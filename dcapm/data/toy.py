@@ -24,4 +24,4 @@ def load(
     rows = np.column_stack([points, random.uniform(points.min(), points.max(), len(points))])
     items = [Item(str(n), row.tolist, int(labels[n])) for n, row in enumerate(rows)]
     classes = ("upper", "lower") if shape == "moons" else ("outer", "inner")
-    return Dataset(items[:POINTS], classes, lambda: items[POINTS:])
+    return Dataset(items[:POINTS], classes, lambda: items[POINTS:], columns=3)

@@ -10,9 +10,10 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from dcapm.batch import Batch
-from dcapm.classifier import Classifier, input_gradient, pick
+from dcapm.classifier import Classifier, input_gradient
 from dcapm.errors import DcapmError
-from dcapm.layers import last_transformer_block
+from dcapm.network.hooks import last_transformer_block
+from dcapm.objective import pick
 
 
 class Decomposition(NamedTuple):

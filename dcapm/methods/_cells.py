@@ -14,8 +14,8 @@ FLAT = 0.02  # of a picture's mean distance from its reference
 class Cells:
     def __init__(self, features: Features, like: Tensor, width: float) -> None:
         grid = min(MOST_CELLS, like.shape[-2]), min(MOST_CELLS, like.shape[-1])
-        self.mask = Features(features.kind, features.map_shape).mask(like, grid)
-        self._picture = features.kind == "picture"
+        self.mask = type(features)(features.map_shape).mask(like, grid)
+        self._picture = features.spatial
         self._places = None  # of the rows and the columns, in widths
         if self._picture and width:
             self._places = [torch.arange(side).to(like) / (width * side) for side in grid]

@@ -60,7 +60,7 @@ def draw_positions(batch: Batch, count: int) -> Tensor:
 
 def pool_logits(net: Classifier, batch: Batch, members: Tensor) -> Tensor:
     """The logits of some rows of the pool. Each is computed once per network."""
-    known = net.cache.setdefault(batch.setting, {}).setdefault("logits", {})
+    known = batch.setting.cache.setdefault(net, {}).setdefault("logits", {})
     wanted = members.tolist()
     missing, size = sorted(set(wanted) - set(known)), net.rows_per_pass(batch.features.shape)
     for start in range(0, len(missing), size):

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from dcapm.batch import Batch, Maps, maps
-from dcapm.classifier import Classifier, input_gradient, pick
+from dcapm.classifier import Classifier, input_gradient
 from dcapm.features import per_sample
+from dcapm.objective import pick
 from dcapm.options import Count, Positive, Range
 
 REVISION = 1

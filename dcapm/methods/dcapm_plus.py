@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from dcapm.batch import Batch, Maps, Rows, maps
-from dcapm.classifier import Classifier, pick
+from dcapm.classifier import Classifier
 from dcapm.errors import DcapmError
 from dcapm.features import blur, per_sample
 from dcapm.methods._cells import Cells, decayed, ratio, total, unit
+from dcapm.objective import pick
 from dcapm.options import Range, Share
 
 REVISION = 2
@@ -172,7 +173,7 @@ def _claims(
 def reference_for(batch: Batch, name: Reference) -> Tensor:
     if name == "given":
         return batch.reference
-    if batch.features.kind != "picture":
+    if not batch.features.spatial:
         raise DcapmError(f"The reference {name!r} is for pictures. Use references=[given].")
     pictures = batch.inputs
     faded = blur(pictures, BLURS[name]) if name in BLURS else pictures.mean((2, 3), keepdim=True)

@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dcapm.batch import Batch, Maps, maps
-from dcapm.classifier import Classifier, pick
+from dcapm.classifier import Classifier
 from dcapm.errors import DcapmError, suggestion
-from dcapm.layers import last_transformer_block, watching
+from dcapm.network.hooks import last_transformer_block, watching
+from dcapm.objective import pick
 
 REVISION = 1
 KINDS = ("picture",)

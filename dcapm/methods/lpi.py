@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from dcapm.batch import Batch, Maps, maps
-from dcapm.classifier import Classifier, pick
+from dcapm.classifier import Classifier
 from dcapm.hashing import generator
 from dcapm.methods._kmeans import kmeans
 from dcapm.methods._line import draw_positions, integrate, pool_logits, pool_of, reference_scores
+from dcapm.objective import pick
 from dcapm.options import Count
 
 REVISION = 1
@@ -24,7 +25,7 @@ def needs_pool(options: Mapping[str, Any]) -> bool:
 def attribute(
     net: Classifier, batch: Batch, *, regions: Count, references: Count, steps: Count
 ) -> Maps:
-    cache, key = net.cache.setdefault(batch.setting, {}), ("lpi", regions, references)
+    cache, key = batch.setting.cache.setdefault(net, {}), ("lpi", regions, references)
     if key not in cache:
         cache[key] = _regions(net, batch, regions, references)
     centres, members, shares = (part.to(batch.inputs.device) for part in cache[key])

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dcapm.classifier import pick
 from dcapm.metrics import Case, Column, column
+from dcapm.objective import pick, probability
 
 
 class Response(NamedTuple):
@@ -22,10 +22,9 @@ def respond(case: Case, variants: int, perturb: Callable[[Tensor, Tensor], Tenso
     """`perturb(rows, variant)` gives that variant of each of those samples, a pass at a time."""
     batch, parts = case.batch, []
     for rows, variant in case.net.pairs(batch, variants):
-        mask = None if batch.attention_mask is None else batch.attention_mask[rows]
-        logits = case.net.logits(perturb(rows, variant), mask).double()
+        logits = case.net.logits(perturb(rows, variant), batch.mask_of(rows)).double()
         target = batch.target[rows]
-        parts.append((pick(logits, target), pick(logits.softmax(1), target), logits.argmax(1)))
+        parts.append((pick(logits, target), probability(logits, target), logits.argmax(1)))
     return Response(*(torch.cat(part).view(-1, variants) for part in zip(*parts, strict=True)))
 
 

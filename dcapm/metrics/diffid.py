@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dcapm.batch import NO_LABEL
 from dcapm.errors import DcapmError
-from dcapm.features import Kind, blur, per_sample, whole
+from dcapm.features import Features, blur, per_sample, whole
 from dcapm.metrics import Case, Column, column
 from dcapm.metrics._removal import both_orders, respond
 from dcapm.options import Fraction
@@ -17,9 +17,9 @@ REVISION = 1
 HIGHER_IS_BETTER = True
 
 
-def check(kind: Kind, options: Mapping[str, Any]) -> None:
-    if options["fill"] == "blur" and kind != "picture":
-        raise DcapmError(f"A {kind} cannot be blurred: use diffid's fill=mean or fill=reference.")
+def check(features: type[Features], options: Mapping[str, Any]) -> None:
+    if options["fill"] == "blur" and not features.spatial:
+        raise DcapmError(f"A {features.kind} cannot be blurred: use fill=mean or fill=reference.")
 
 
 def score(
@@ -28,7 +28,7 @@ def score(
     batch, features = case.batch, case.batch.features
     turns = both_orders(case, features.magnitude(case.maps.attribution))
     # The official code counts a picture's elements, so the last pixel may lose only some channels.
-    parts = features.shape[0] if features.kind == "picture" else 1
+    parts = features.colours
     channel = torch.arange(parts, device=turns.device).view(-1, *[1] * (len(features.shape) - 1))
     shares = torch.tensor(fractions, dtype=torch.float64, device=turns.device)
     counts = whole(shares, parts * batch.removable.sum(1, keepdim=True))

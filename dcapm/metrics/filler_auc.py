@@ -19,8 +19,8 @@ def strength(case: Case, attribution: Tensor) -> Tensor:
 
 
 def score(case: Case) -> dict[str, Column]:
-    assert case.filler is not None
-    values, filler = strength(case, case.maps.attribution).contiguous(), case.filler
+    assert case.batch.filler is not None
+    values, filler = strength(case, case.maps.attribution).contiguous(), case.batch.filler
     real = values.masked_fill(filler, math.inf).sort(1).values
     below, up_to = (torch.searchsorted(real, values, right=right) for right in (False, True))
     wins = ((below + up_to) * filler).sum(1).double() / 2

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dcapm.classifier import pick
 from dcapm.metrics import Case, Column, column
 from dcapm.metrics._agreement import UNDEFINED, rank_correlation
 from dcapm.metrics.filler_auc import strength
+from dcapm.objective import pick
 
 REVISION = 1
 HIGHER_IS_BETTER = False
@@ -19,16 +19,16 @@ def explanations(options: Mapping[str, Any]) -> int:
 
 
 def score(case: Case) -> dict[str, Column]:
-    assert case.filler is not None and case.redrawn is not None
     batch = case.batch
-    again = case.method.explain(case.net, batch.replace(inputs=case.redrawn)).attribution
+    assert batch.filler is not None and batch.redrawn is not None
+    again = case.method.explain(case.net, batch.replace(inputs=batch.redrawn)).attribution
     first, second = (
         batch.features.spread(strength(case, m)) for m in (case.maps.attribution, again)
     )
-    agreement = rank_correlation(batch, first, second, ~case.filler)
+    agreement = rank_correlation(batch, first, second, ~batch.filler)
 
     # The filler is a dummy only as far as the model's answer stays the same.
-    before, after = (case.net.logits(points).double() for points in (batch.inputs, case.redrawn))
+    before, after = (case.net.logits(points).double() for points in (batch.inputs, batch.redrawn))
     changed = (before.argmax(1) != after.argmax(1)).double()
     return {
         "filler_shift": column(1 - agreement, (UNDEFINED, agreement.isnan())),

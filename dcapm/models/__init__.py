@@ -1,11 +1,10 @@
 """Models: one module here per `source` in `conf/model/`."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property, partial
-from importlib import import_module
+from functools import cached_property
 from pickle import UnpicklingError
 from typing import Any
 from unittest import mock
@@ -13,45 +12,31 @@ from unittest import mock
 from torch import nn
 
 from dcapm.errors import DcapmError, cause
-from dcapm.features import Kind
 from dcapm.hashing import digest
-from dcapm.models import encoders
-from dcapm.options import checked, choices, read_conf
+from dcapm.models.encoders import REVISION, Encoder
 
 
 @dataclass
 class Model:
     network: nn.Module
-    encoder: encoders.Encoder
+    encoder: Encoder
     classes: Sequence[str]  # their numbers, if the checkpoint has no names
     head: str = ""  # the submodule that is new when the model is built for fine-tuning
     design: Any = None  # what decides the function, besides the layers and their weights
     training: dict[str, Any] = field(default_factory=dict)  # the record of its fine-tuning
+    code: str = ""  # for a user's own network: a hash of its source and of all that it imports
 
     @cached_property
     def fingerprint(self) -> str:
         """Of all that decides the logits for a given file. Read it once the weights are final."""
         layers = [(name, type(m).__name__) for name, m in self.network.named_modules()]
         tensors = (*self.network.parameters(), *self.network.buffers())
-        return digest(layers, self.design, encoders.REVISION, self.encoder.describe(), *tensors)
+        return digest(layers, self.design, REVISION, self.encoder.describe(), *tensors)
 
 
 # Called with the classes to build a new head for, or None to keep the checkpoint's. A model of
 # tables is also told their number of `columns`.
 Builder = Callable[..., Model]
-
-
-def model_builder(conf: Mapping[str, Any], kind: Kind) -> Builder:
-    """Check a model's options, and that it takes this kind of input."""
-    if kind not in conf["takes"]:
-        fitting = [name for name in choices("model") if kind in read_conf(f"model/{name}")["takes"]]
-        raise DcapmError(
-            f"model={conf['name']} does not take a {kind}, which is what the dataset holds. "
-            f"These models do: {', '.join(fitting)}."
-        )
-    module = import_module(f"{__name__}.{conf['source']}")
-    options = {k: v for k, v in conf.items() if k not in ("name", "source", "takes", "fine_tune")}
-    return partial(module.load, kind, **checked(module.load, options, "model"))
 
 
 @contextmanager

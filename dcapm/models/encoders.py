@@ -1,6 +1,7 @@
 """From a sample's content to the tensors that a network takes."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from torch import Tensor
 from dcapm.batch import Normalisation
 from dcapm.data.pictures import decode
 from dcapm.errors import DcapmError
+from dcapm.hashing import generator
 
 REVISION = 1  # raise it when the same content comes to give other tensors
 
@@ -30,14 +32,58 @@ def stack(samples: list[Encoded]) -> Encoded:
     return Encoded(torch.stack(inputs), attention, special)
 
 
+class Encoder:
+    """The defaults suit any input of a fixed shape."""
+
+    normalisation = Normalisation()
+    threaded = False  # whether encoding is slow, and lets go of Python's lock
+    cheap = False  # whether a whole dataset may be held as tensors
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    def __call__(self, content: Any) -> Encoded:
+        raise NotImplementedError
+
+    def describe(self) -> Any:
+        """What decides the tensors."""
+        return None
+
+    def reference(self, training: Callable[[], Tensor]) -> Tensor:
+        """The paper's."""
+        return training().amin(0)
+
+    def features(self, mask: Any) -> Tensor:
+        """A mask over the content as one over the input's features."""
+        return torch.as_tensor(mask)
+
+    def length(self, read: Callable[[], Any]) -> int:
+        """Samples of like length are explained together."""
+        return 0
+
+    def remark(self, read: Callable[[], Any]) -> str:
+        """What encoding takes away from a sample."""
+        return ""
+
+    def tokens(self, sample: Encoded) -> list[str]:
+        """The names of its features, if they have any."""
+        return []
+
+    def probe(self) -> Encoded:
+        """A fixed input that depends on no dataset."""
+        return Encoded(torch.randn(self.shape, generator=generator("probe")))
+
+
 @dataclass(frozen=True)
-class PictureEncoder:
+class PictureEncoder(Encoder):
     """Resize with no crop, so that a map covers the whole picture, then normalise."""
 
     height: int
     width: int
-    normalisation: Normalisation
     interpolation: str
+    normalisation: Normalisation
+    threaded = True
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -55,24 +101,27 @@ class PictureEncoder:
         return self.normalisation.apply(torch.arange(256).expand(3, 1, -1) / 255)[:, 0].numpy()
 
     def features(self, mask: Any) -> Tensor:
-        """A mask over the picture as one over the input's pixels."""
         resized = Image.fromarray(mask).resize((self.width, self.height), Image.Resampling.NEAREST)
         return torch.from_numpy(np.array(resized))
+
+    def reference(self, training: Callable[[], Tensor]) -> Tensor:
+        return self.normalisation.apply(torch.zeros(3, 1, 1))
 
     def describe(self) -> Any:
         return asdict(self)
 
 
 @dataclass(frozen=True)
-class TextEncoder:
+class TextEncoder(Encoder):
     """Token ids, padded to one length. The network is not run on padding that a batch shares."""
 
     tokenizer: Any
     max_tokens: int
+    width: int  # of a token's embedding
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (self.max_tokens,)
+        return self.max_tokens, self.width
 
     def __call__(self, content: Any) -> Encoded:
         most = 200 * self.max_tokens  # characters: the rest would be cut anyway
@@ -92,14 +141,31 @@ class TextEncoder:
             f"cut to its first {self.max_tokens} tokens" if cut else "",
         )
 
+    def reference(self, training: Callable[[], Tensor]) -> Tensor:
+        return torch.zeros(())
+
+    def length(self, read: Callable[[], Any]) -> int:
+        return len(read())
+
+    def remark(self, read: Callable[[], Any]) -> str:
+        return self(read()).note
+
+    def probe(self) -> Encoded:
+        return self("A good film, with a bad ending!")
+
+    def tokens(self, sample: Encoded) -> list[str]:
+        real = sample.inputs[sample.attention_mask]
+        return list(self.tokenizer.convert_ids_to_tokens(real.tolist()))
+
     def describe(self) -> Any:
         rules = json.loads(self.tokenizer.backend_tokenizer.to_str())
         return [self.max_tokens, rules | {"truncation": None, "padding": None}]  # set by each call
 
 
 @dataclass(frozen=True)
-class TableEncoder:
+class TableEncoder(Encoder):
     columns: int
+    cheap = True
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -107,9 +173,3 @@ class TableEncoder:
 
     def __call__(self, content: Any) -> Encoded:
         return Encoded(torch.tensor(content, dtype=torch.float32))
-
-    def describe(self) -> Any:
-        return None
-
-
-Encoder = PictureEncoder | TextEncoder | TableEncoder

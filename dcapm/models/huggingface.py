@@ -7,11 +7,11 @@ from typing import Annotated, Any
 from PIL import Image
 
 from dcapm.batch import Normalisation
-from dcapm.embeddings import OnEmbeddings
 from dcapm.errors import DcapmError
-from dcapm.features import Kind
+from dcapm.features import KINDS, Kind
 from dcapm.models import Model, loading
 from dcapm.models.encoders import PictureEncoder, TextEncoder
+from dcapm.network.embeddings import OnEmbeddings
 from dcapm.options import Range
 
 FINE_TUNE = " For IMDB, model=bert_base fine-tunes a BERT itself, and model=distilbert is small."
@@ -28,7 +28,7 @@ def load(
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    name, text = os.path.expanduser(checkpoint), kind == "text"
+    name, text = os.path.expanduser(checkpoint), KINDS[kind].padded
     auto: Any = getattr(
         transformers, f"AutoModelFor{'Sequence' if text else 'Image'}Classification"
     )
@@ -63,7 +63,9 @@ def _text_encoder(name: str, max_tokens: int, network: Any) -> TextEncoder:
     most = min(limit for limit in limits if limit > 0)
     if max_tokens > most:
         raise DcapmError(f"model.max_tokens is {max_tokens}, but {name!r} takes at most {most}.")
-    return TextEncoder(tokenizer, max_tokens)
+    return TextEncoder(
+        tokenizer, max_tokens, next(network.get_input_embeddings().parameters()).shape[1]
+    )
 
 
 def _picture_encoder(name: str) -> PictureEncoder:
@@ -79,4 +81,4 @@ def _picture_encoder(name: str) -> PictureEncoder:
     low, high = (picture[:, height // 2, width // 2].double() for picture in (black, white))
     mean, std = (tuple(round(v, 6) for v in (part / (high - low)).tolist()) for part in (-low, 1))
     resampling = Image.Resampling(getattr(processor, "resample", Image.Resampling.BILINEAR))
-    return PictureEncoder(height, width, Normalisation(mean, std), resampling.name.lower())
+    return PictureEncoder(height, width, resampling.name.lower(), Normalisation(mean, std))

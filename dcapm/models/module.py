@@ -1,8 +1,6 @@
 """The user's own module, by import path and weights file."""
 
 import inspect
-import pkgutil
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -14,18 +12,19 @@ from torch import nn
 from dcapm.batch import Normalisation
 from dcapm.errors import DcapmError, cause
 from dcapm.features import Kind
-from dcapm.layers import frozen
 from dcapm.models import Model
-from dcapm.models.encoders import Encoder, PictureEncoder, TableEncoder
+from dcapm.models.encoders import PictureEncoder, TableEncoder
 from dcapm.models.labels import numbers
 from dcapm.models.timm import Side
+from dcapm.network.hooks import frozen
 from dcapm.options import Positive
+from dcapm.sources import code_of, imported
 
 
 def load(
     kind: Kind,
     classes: Sequence[str] | None,
-    columns: int = 3,
+    columns: int | None = None,
     *,
     factory: str,
     arguments: dict[str, Any],
@@ -40,9 +39,8 @@ def load(
         raise DcapmError("model=module is explained as it is: leave model.fine_tune=false.")
     if not {len(mean), len(std)} <= {1, 3}:
         raise DcapmError("model.mean and model.std need one value, or three.")
-    sys.path.append(str(Path.cwd()))  # the installed command does not look there by itself
+    make = imported(factory, "model.factory")
     try:
-        make = pkgutil.resolve_name(factory)
         network = make(**arguments)
     except Exception as error:
         raise DcapmError(f"model.factory: calling {factory!r} failed ({cause(error)}).") from error
@@ -50,11 +48,8 @@ def load(
         raise DcapmError(f"model.factory: {factory!r} must return a torch.nn.Module.")
     _load_weights(network, Path(weights).expanduser())
 
-    encoder: Encoder = PictureEncoder(
-        size, size, Normalisation(tuple(mean), tuple(std)), interpolation
-    )
-    if kind == "table":
-        encoder = TableEncoder(columns)
+    pictures = PictureEncoder(size, size, interpolation, Normalisation(tuple(mean), tuple(std)))
+    encoder = TableEncoder(columns) if columns else pictures
     shape = encoder.shape
     try:
         with frozen(network):
@@ -70,7 +65,8 @@ def load(
     # An edit to the code can change the function while the weights stay the same.
     owners = {inspect.getmodule(part) for part in (make, *map(type, network.modules()))}
     sources = sorted(_source(m) for m in owners if m and not m.__name__.startswith("torch."))
-    return Model(network, encoder, names or numbers(count), design=[factory, arguments, sources])
+    design, code = [factory, arguments, sources], code_of(factory, *map(type, network.modules()))
+    return Model(network, encoder, names or numbers(count), design=design, code=code)
 
 
 def _source(module: Any) -> str:

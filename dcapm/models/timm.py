@@ -45,4 +45,4 @@ def pretrained(
             f"{checkpoint!r} takes only {card['input_size'][1]} pixels: drop model.size."
         )
     names = card.get("label_names") or (imagenet_classes() if count == 1000 else numbers(count))
-    return network, PictureEncoder(height, width, normalisation, card["interpolation"]), names
+    return network, PictureEncoder(height, width, card["interpolation"], normalisation), names

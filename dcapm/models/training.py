@@ -11,14 +11,14 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from dcapm.ahead import ahead
 from dcapm.classifier import Classifier
 from dcapm.data import Item
+from dcapm.data.ahead import ahead
 from dcapm.errors import DcapmError, TrainingError
-from dcapm.layers import frozen, watching
 from dcapm.models import Model
-from dcapm.models.encoders import Encoded, PictureEncoder, TableEncoder, stack
+from dcapm.models.encoders import Encoded, stack
 from dcapm.models.snapshots import Snapshot, restore, training_state
+from dcapm.network.hooks import frozen, watching
 from dcapm.options import Count, NonNegative, Positive, Seed
 from dcapm.progress import progress
 
@@ -62,8 +62,7 @@ def batches(
             contents = [planted.draw(n, epoch) for n in fillings] if planted else [item.read()]
             return [model.encoder(content) for content in contents]
 
-    pictures = isinstance(model.encoder, PictureEncoder)
-    samples = ahead(one, items, 2 * size if pictures else 0)
+    samples = ahead(one, items, 2 * size * model.encoder.threaded)
     while chunk := list(itertools.islice(samples, size)):
         yield stack([sample for draws in chunk for sample in draws])
 
@@ -100,7 +99,7 @@ def train(
         network = network.get_submodule(model.head)
         features = _features(model, network, items, device, Snapshot(unfinished / "features"))
         examples = _rows_of(features)
-    elif isinstance(model.encoder, TableEncoder) and not items[0].planted:
+    elif model.encoder.cheap and not items[0].planted:
         examples = _rows_of(encoded(model, items).inputs)
     labels = torch.tensor([item.label for item in items])
     loss = _fit(network, examples, labels, recipe, device, Snapshot(unfinished / f"fit-{attempt}"))
@@ -118,8 +117,7 @@ def predict(model: Model, items: Sequence[Item], device: torch.device, title: st
         net = Classifier(model.network)
         for inputs, mask, *_ in batches(model, items, 32):
             if mask is not None:
-                embed = model.network.get_input_embeddings()  # type: ignore[operator]
-                inputs, mask = embed(inputs.to(device)), mask.to(device)
+                inputs, mask = net.embedded(inputs.to(device)), mask.to(device)
             found += net.logits(inputs.to(device), mask).argmax(1).tolist()
             bar.update(len(inputs))
     return found

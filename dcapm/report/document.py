@@ -41,6 +41,12 @@ class Entry:
     title: str
     content: Table | Plot | None
     caption: str
+    number: str = ""  # such as Table 5. LaTeX does its own numbering
+    compact: str = ""  # if given, the caption of a LaTeX table in the compact style
+
+    @property
+    def heading(self) -> str:
+        return f"{self.number}: {self.title}" if self.number else self.title
 
     @cached_property
     def png(self) -> bytes:
@@ -54,7 +60,7 @@ class Entry:
         return file.getvalue()
 
     def markdown(self, pictures: str = "") -> str:
-        title = formats.markdown_text(self.title)
+        title = formats.markdown_text(self.heading)
         blocks = [f"## {title}", formats.markdown_text(self.caption)]
         if isinstance(self.content, Table):
             blocks.insert(1, formats.markdown(self.content))
@@ -62,19 +68,23 @@ class Entry:
             blocks.insert(1, f"![{title}]({pictures}{self.name}.png)")
         return "\n\n".join(blocks) + "\n"
 
-    def save(self, folder: Path) -> None:
-        """Write its files, and remove those left from a time when it had more to show."""
+    def files(self) -> dict[str, bytes]:
+        """By suffix."""
         files, data = {"md": self.markdown().encode()}, None
         if isinstance(self.content, Table):
-            title = self.title.split(": ", 1)[-1]  # LaTeX does its own numbering
-            files["tex"] = formats.latex(self.content, self.name, title, self.caption).encode()
-            data = formats.as_data(self.content)
+            tex = formats.latex(self.content, self.name, self.title, self.caption)
+            if self.compact:
+                tex = formats.compact_latex(self.content, self.name, self.compact)
+            files["tex"], data = tex.encode(), formats.as_data(self.content)
         elif self.content:
             undated = {"CreationDate": None}
             files |= {"png": self.png, "pdf": self._drawn("pdf", dpi=200, metadata=undated)}
             data = self.content.data
-        if data is not None:
-            files["csv"] = formats.csv(data).encode()
+        return files if data is None else files | {"csv": formats.csv(data).encode()}
+
+    def save(self, folder: Path) -> None:
+        """Write its files, and remove those left from a time when it had more to show."""
+        files = self.files()
         for suffix in ("md", "tex", "csv", "png", "pdf"):
             path = folder / f"{self.name}.{suffix}"
             if suffix in files:
@@ -148,7 +158,7 @@ b[data-is="depends on our reading"] { background: #f7f1a8 }
 {% endfor %}
 <nav>
 {% for entry in entries %}
-<a href="#{{ entry.name }}">{{ entry.title }}{{ "" if entry.content else " (not made)" }}</a>
+<a href="#{{ entry.name }}">{{ entry.heading }}{{ "" if entry.content else " (not made)" }}</a>
 {% endfor %}
 </nav>
 {% for heading, claims in groups.items() %}
@@ -166,7 +176,7 @@ b[data-is="depends on our reading"] { background: #f7f1a8 }
 </table></div>
 {% endfor %}
 {% for entry in entries %}
-<h2 id="{{ entry.name }}">{{ entry.title }}</h2>
+<h2 id="{{ entry.name }}">{{ entry.heading }}</h2>
 {% if entry.content is table %}
 <div class="wide"><table>
 <thead><tr>{% for name in entry.content.header %}<th>{{ name }}</th>{% endfor %}</tr></thead>
@@ -184,7 +194,7 @@ b[data-is="depends on our reading"] { background: #f7f1a8 }
 {% endfor %}
 </table></div>
 {% elif entry.content %}
-<img alt="{{ entry.title }}" width="{{ (entry.content.figure.get_figwidth() * 120) | int }}"
+<img alt="{{ entry.heading }}" width="{{ (entry.content.figure.get_figwidth() * 120) | int }}"
  src="data:image/png;base64,{{ encoded(entry.png).decode() }}">
 {% endif %}
 <p class="caption">{{ entry.caption }}</p>

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
+import numpy as np
 import pandas as pd
 from pylatexenc.latexencode import unicode_to_latex
 
@@ -11,6 +13,7 @@ from dcapm.report.tokens import HIGHLIGHT, shades
 
 Entry = Cell | Shaded | str
 ROWS_PER_PAGE = 18
+FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 STRONG = 0.5  # Markdown has no shades: tokens above this share of the largest are bold
 # Intervals' brackets and the underscores inside names mean nothing to Markdown, and stay legible.
 MARKUP = re.compile(r"[\\`*<>|&#~$]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])")
@@ -57,7 +60,7 @@ def latex(table: Table, name: str, title: str, caption: str) -> str:
             r"\begin{table}[htbp]\centering\footnotesize",
             rf"{_tex(title)}, continued\par" if page else head,
             rf"\definecolor{{highlight}}{{HTML}}{{{HIGHLIGHT[1:].upper()}}}\fboxsep=1pt\smallskip",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            FIT,
             rf"\begin{{tabular}}{{{columns}}}",
             r"\toprule",
             _latex_row(table.header, len(prose)),
@@ -69,6 +72,54 @@ def latex(table: Table, name: str, title: str, caption: str) -> str:
             r"\end{table}",
         ]
     return "\n".join(lines) + "\n"
+
+
+def compact_latex(table: Table, name: str, caption: str) -> str:
+    """One line per row and one precision per column, for a paper. It needs a table of means."""
+    data = as_data(table)
+    blocks = data["block"] if "block" in data else pd.Series("", data.index)
+    most, lines = data["n"].groupby(blocks).transform("max"), []
+    # Enough decimals for three digits of a column's largest mean.
+    sizes = data["mean"].abs().groupby(data["score"]).transform("max").fillna(0)
+    digits = (2 - np.floor(np.log10(sizes.where(sizes > 0, 1)))).clip(0).astype(int)
+    cells = map(_compact_cell, data.itertuples(), digits, most)
+    data = data.assign(cell=list(cells), most=most)
+    for heading, block in data.groupby(blocks, sort=False):
+        if blocks.nunique() > 1:
+            title = Cell(f"{heading} (n = {block['most'].max()})")
+            lines += [r"\midrule", _latex_row([title], len(table.scores) + 1)]
+        else:
+            lines.append(r"\midrule")
+            caption += f" n = {block['most'].max()}."
+        for label, row in block.groupby("row", sort=False):
+            found = dict(zip(row["score"], row["cell"], strict=True))
+            values = [found.get(score, "--") for score in table.scores]
+            lines.append("{}" + " & ".join([_tex(str(label)), *values]) + r" \\")
+    header = table.header[: len(table.scores) + 1]
+    start = [
+        r"% Needs \usepackage{booktabs,graphicx}",
+        r"\begin{table}[t]\centering\small",
+        rf"\caption{{{_tex(caption)}}}\label{{tab:{name}}}\smallskip",
+        FIT,
+        rf"\begin{{tabular}}{{l{'c' * len(table.scores)}}}",
+        r"\toprule",
+        _latex_row(header, len(header)),
+    ]
+    return "\n".join([*start, *lines, r"\bottomrule", r"\end{tabular}}", r"\end{table}", ""])
+
+
+def _compact_cell(found: Any, digits: int, most: int) -> str:
+    def number(value: float) -> str:
+        if digits > 4:
+            return "{}{{\\cdot}}10^{{{:.0f}}}".format(*map(float, f"{value:.1e}".split("e")))
+        return f"{value:z.{digits}f}"
+
+    if not found.n:
+        return "--"
+    mean = rf"\mathbf{{{number(found.mean)}}}" if found.best else number(found.mean)
+    small = f"$[{number(found.low)}, {number(found.high)}]$" if found.n > 1 else ""
+    small += f" $n{{=}}{found.n}$" * (found.n < most)
+    return rf"${mean}$ {{\scriptsize {small}}}"
 
 
 def _is_prose(entry: Entry) -> bool:

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+    from torch import Tensor
+
+    from dcapm.batch import Normalisation
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
@@ -25,12 +28,36 @@ class Shaded(NamedTuple):
     weights: Sequence[float]
 
 
+class Shown(NamedTuple):
+    """One sample and its map, from a result or from a run."""
+
+    name: str
+    target: str
+    state: str
+    attribution: "Tensor"  # without padding
+    inputs: "Tensor"
+    normalisation: "Normalisation | None"
+    tokens: Sequence[str]
+    label: str | None = None
+    outline: Any = None  # an array that is true on the real features, or on annotated objects
+
+    @property
+    def caption(self) -> str:
+        label = self.label and f"label: {self.label}"
+        return " · ".join(filter(None, (self.name, f"for: {self.target}", label, self.state)))
+
+
+def state(status: str, streams: bool, steps: Any, stop_reason: str) -> str:
+    return "empty map" if status == "empty" else f"{steps} steps, {stop_reason}" * streams
+
+
 @dataclass
 class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[Cell | Shaded | str]]  # a row of one cell heads the rows below it
     caption: str = ""
     data: "pd.DataFrame | None" = None  # the numbers for the CSV file; by default the cells' text
+    scores: Sequence[str] = ()  # in a table of means, what the columns after the first hold
 
 
 @dataclass

@@ -2,32 +2,21 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import torch
 from PIL import Image
-from torch import Tensor
 
-from dcapm.data import Item
 from dcapm.data.pictures import SKIP_MARKER
-from dcapm.features import Features
+from dcapm.features import KINDS
 from dcapm.files import write
 from dcapm.hashing import digest
-from dcapm.job import Job
-from dcapm.models.encoders import Encoded
-from dcapm.provenance import environment
-from dcapm.report.tokens import token_page
-from dcapm.store import Row, load_attribution
+from dcapm.report.parts import Shown, state
+from dcapm.report.tokens import PAGE, token_list
+from dcapm.run.job import Job
+from dcapm.run.provenance import environment
+from dcapm.scores import Row
+from dcapm.store.maps import load_attribution
 
 MOST = {"picture": 16, "text": 50, "table": 8, "points": 2000}
-
-
-class Shown(NamedTuple):
-    row: Row
-    item: Item
-    encoded: Encoded
-    attribution: Tensor
-    importance: Tensor  # per feature
 
 
 def save_sheet(job: Job, rows: list[Row]) -> Path | None:
@@ -38,15 +27,23 @@ def save_sheet(job: Job, rows: list[Row]) -> Path | None:
         return None
     title = f"{job.method.title} on {config.dataset['name']} with {config.model['name']}"
     name = job.run + (f"-shard{config.shard}" if config.shards > 1 else "")
-    suffix = "html" if layout == "text" else "png"
-    path = Path(config.output_dir).expanduser() / "sheets" / f"{name}.{suffix}"
+    path = Path(config.output_dir).expanduser() / "sheets" / f"{name}.png"
     write(path.with_name(SKIP_MARKER), b"")
-    if layout == "text":
-        write(path, _page(job, title, [_shown(job, row) for row in rows]).encode())
-        return path
-    source = digest(environment(job.device)["code"], title, job.notes, rows)
-    if _source(path) != source:
-        write(path, _figure(job, layout, title, [_shown(job, row) for row in rows], source))
+    shown = (_shown(job, row) for row in rows)
+    if KINDS[job.kind].padded:  # texts read better on a page
+        page = PAGE.format(title, token_list(title, list(shown), *job.notes))
+        write(path := path.with_suffix(".html"), page.encode())
+    elif _source(path) != (source := digest(environment(job.device), title, job.notes, rows)):
+        # Imported here, so that a finished run does not wait for matplotlib.
+        from matplotlib.figure import Figure
+
+        from dcapm.report import plots
+
+        first = job.items[rows[0]["position"]]
+        objects = "annotated objects" if first.objects else ""
+        outlined = "the real photo, among filler" if first.planted else objects
+        figure = plots.draw(Figure(), layout, list(shown), title, *job.notes, outlined=outlined)
+        write(path, plots.png(figure, {"Source": source}))
     return path
 
 
@@ -59,57 +56,22 @@ def _source(path: Path) -> str | None:
 
 
 def _shown(job: Job, row: Row) -> Shown:
-    item = job.items[row["position"]]
+    item, encoder = job.items[row["position"]], job.model.encoder
+    sample = encoder(item.read())
     attribution = load_attribution(row | {"power": job.method.power}, job.config.output_dir)
-    importance = Features(job.kind, attribution.shape).magnitude(attribution[None])[0]
-    return Shown(row, item, job.model.encoder(item.read()), attribution, importance)
-
-
-def _page(job: Job, title: str, shown: list[Shown]) -> str:
-    tokenizer: Any = getattr(job.model.encoder, "tokenizer")  # noqa: B009
-    texts = [
-        (row, tokenizer.convert_ids_to_tokens(ids[real].tolist()), importance[real].tolist())
-        for row, _, (ids, real, *_), _, importance in shown
-    ]
-    return token_page(title, job.notes, texts)
-
-
-def _figure(job: Job, layout: str, title: str, shown: list[Shown], source: str) -> bytes:
-    # Imported here, so that a finished run does not wait for matplotlib.
-    from matplotlib.figure import Figure
-
-    from dcapm.report import plots
-
-    def photo(sample: Shown) -> plots.Photo:
-        row, item, picture = sample.row, sample.item, job.normalisation.undo(sample.encoded.inputs)
-        label = row["group"] or row["label_name"]
-        if row["label"] is not None and not row["group"]:
-            label = job.model.classes[row["label"]]
-        steps = f"{row['steps']} steps, {row['stop_reason']}" if job.method.streams else ""
-        state = "empty map" if row["status"] == "empty" else steps
-        return plots.Photo(
-            picture,
-            sample.importance.view(picture.shape[1:]),
-            f"{_end(row['sample_id'])}\n{plots.class_title('label', label)}",
-            f"{plots.class_title('for', row['target_name'])}\n{state}",
-            ~item.planted.mask() if item.planted else item.objects() if item.objects else None,
-        )
-
-    figure, first = Figure(), shown[0].item
-    with plots.titled(figure, title, *job.notes):
-        if layout == "picture":
-            objects = "annotated objects" if first.objects else ""
-            outlined = "the real photo, among filler" if first.planted else objects
-            plots.photos(figure, [photo(sample) for sample in shown], outlined)
-        else:
-            values = torch.stack([sample.attribution for sample in shown])
-            if layout == "points":
-                plots.points(figure, torch.stack([s.encoded.inputs for s in shown]), values)
-            else:
-                names = [f"{s.row['sample_id']}, for: {s.row['target_name']}" for s in shown]
-                plots.bars(figure, names, values, first.planted and first.planted.mask())
-    return plots.png(figure, {"Source": source})
-
-
-def _end(text: str) -> str:
-    return text if len(text) <= 30 else "…" + text[-29:]
+    label = row["label_name"] if row["label"] is None else job.model.classes[row["label"]]
+    remarks = (
+        state(row["status"], job.method.streams, row["steps"], row["stop_reason"]),
+        sample.note,
+    )
+    return Shown(
+        row["sample_id"],
+        row["target_name"],
+        " · ".join(filter(None, remarks)),
+        attribution if sample.attention_mask is None else attribution[sample.attention_mask],
+        sample.inputs,
+        encoder.normalisation,
+        encoder.tokens(sample),
+        row["group"] or label,
+        ~item.planted.mask() if item.planted else item.objects() if item.objects else None,
+    )

@@ -1,17 +1,16 @@
 """The few lines that end a run."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-import pyarrow as pa
+import pandas as pd
 
-from dcapm.job import Job
 from dcapm.models.labels import tally
 from dcapm.report.statistics import estimate
-from dcapm.runner import Outcome
-from dcapm.store import SCHEMA, as_frame
+from dcapm.run.job import Job
+from dcapm.run.runner import Outcome
+from dcapm.scores import spread
 
 MOST_NAMED = 20
 
@@ -29,22 +28,24 @@ def summary(job: Job, outcome: Outcome, sheet: Path | None) -> str:
         *(f"  Note: {note}" for note in job.notes),
         *_accuracy(job, outcome),
     ]
-    frame = as_frame(pa.Table.from_pylist(rows, SCHEMA))
+    frame = spread(pd.DataFrame(rows))
     explained = frame[frame["status"] != "failed"]
     if len(explained):
         lines.append(
             f"  Per sample: {explained['steps'].mean():.0f} steps, "
             f"{explained['seconds'].mean():.3g} s. Stops: {_counts(explained['stop_reason'])}"
         )
-        notes = Counter(n for note in explained["note"] for n in note.split("; ") if n)
-        lines += [f"  {count} {note}" for note, count in notes.items() if note.startswith("cut")]
-    if len(explained) and job.metrics:
+        reads = (job.items[position].read for position in explained["position"])
+        remarks = Counter(map(job.model.encoder.remark, reads))
+        lines += [f"  {count} {remark}" for remark, count in remarks.items() if remark]
+    if len(explained) and job.spec.metrics:
         lines += ["", "  Mean [95% interval]:"]
-        for metric in job.metrics:
+        for metric in job.spec.metrics:
             found = estimate(explained[metric.name])
-            better = "higher" if metric.higher_is_better else "lower"
-            lines.append(f"  {metric.name:<23}{found!s:<36}n={found.n:<4} {better} is better")
-            lines += [f"    {line}" for line in _remarks(metric.name, metric.options, rows)]
+            better = {True: " higher is better", False: " lower is better", None: ""}
+            lines.append(f"  {metric.name:<23}{found!s:<36}n={found.n:<4}")
+            lines[-1] += better[metric.higher_is_better]
+            lines += [f"    {line}" for line in _remarks(metric.name, metric.options, frame)]
         if "filler_shift_probability" in explained:
             moved, changed = (explained[f"filler_shift_{n}"] for n in ("probability", "prediction"))
             lines.append(
@@ -72,11 +73,8 @@ def _counts(values: Iterable[str]) -> str:
     return ", ".join(f"{count} {value}" for value, count in Counter(values).most_common())
 
 
-def _remarks(
-    name: str, options: Mapping[str, object], rows: Sequence[Mapping[str, str]]
-) -> list[str]:
-    scores = (json.loads(row["scores"]).get(name) for row in rows)
-    reasons = Counter(score["missing"].get(name) for score in scores if score)
+def _remarks(name: str, options: Mapping[str, object], frame: pd.DataFrame) -> list[str]:
+    reasons = Counter(each.get(name) for each in frame["reasons"])
     remarks = [f"{count} missing: {reason}" for reason, count in reasons.items() if reason]
     if name == "non_sensitivity":  # the paper gives neither, and the score depends on both
         remarks.append(f"K={options['groups']}, eps={options['eps']}")

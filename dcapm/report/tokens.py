@@ -1,10 +1,11 @@
 """Texts with their tokens highlighted, in HTML."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from jinja2 import Environment
 from markupsafe import Markup
+
+from dcapm.features import Tokens
+from dcapm.report.parts import Shown
 
 HIGHLIGHT = "#009e73"
 TOKEN_CAPTION = (
@@ -14,29 +15,15 @@ TOKEN = Markup(
     '<span title="{:.3g}" style="background: {}{:02x}; border-radius: 3px; padding: 1px 2px">'
     "{}</span>"
 )
-PAGE = Environment(autoescape=True, trim_blocks=True).from_string("""\
+PAGE = Markup("""\
 <!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width">
-<title>{{ title }}</title>
-<style>
-body { font: 16px/1.8 system-ui, sans-serif; max-width: 56em; margin: 2em auto; padding: 0 1em;
-       color: #111; background: #fff; overflow-wrap: anywhere }
-h2 { font-size: 1em; margin: 1.5em 0 0; border-top: 1px solid #ccc; padding-top: .6em }
-small { font-weight: normal; color: #555 }
-</style>
-<h1>{{ title }}</h1>
-<p>{{ caption }}
-{{ notes | join(" ") }}</p>
-{% for row, tokens, weights in texts %}
-<h2>{{ row.sample_id }} <small>for: {{ row.target_name }}
-{%- if row.label_name %} · label: {{ row.label_name }}{% endif %}
-{%- if row.entropy is not none %} · {{ "%.2f" | format(row.entropy) }} bits{% endif %}
-{%- if row.status == "empty" %} · empty map{% endif %}
-{%- if "cut to" in row.note %} · cut at the token limit{% endif %}</small></h2>
-<p>{{ highlighted(tokens, weights) }}</p>
-{% endfor %}
+<title>{}</title>
+<body style="font: 16px system-ui, sans-serif; max-width: 56em; margin: 2em auto; padding: 0 1em;
+             color: #111; background: #fff; overflow-wrap: anywhere">
+{}
 </html>
 """)
 
@@ -55,10 +42,13 @@ def highlighted(tokens: Sequence[str], weights: Sequence[float]) -> Markup:
     )
 
 
-def token_page(
-    title: str, notes: list[str], texts: Sequence[tuple[Mapping[str, Any], list[str], list[float]]]
-) -> str:
-    """`texts` holds each sample's row, its tokens and their importance."""
-    return PAGE.render(
-        title=title, caption=TOKEN_CAPTION, notes=notes, texts=texts, highlighted=highlighted
-    )
+def weights_of(text: Shown) -> list[float]:
+    return Tokens(text.attribution.shape).magnitude(text.attribution[None])[0].tolist()
+
+
+def token_list(title: str, shown: Sequence[Shown], *notes: str) -> Markup:
+    one = Markup('<p style="line-height: 1.8"><small><b>{}</b></small><br>{}</p>\n')
+    texts = (one.format(s.caption, highlighted(s.tokens, weights_of(s))) for s in shown)
+    about = " ".join([TOKEN_CAPTION, *notes])
+    whole = Markup("<div><h3>{}</h3><small>{}</small>\n{}</div>")
+    return whole.format(title, about, Markup().join(texts))

@@ -1,0 +1,2 @@
+name: own
+function: null  # package.module:name. Any other method.<option>= is passed to it

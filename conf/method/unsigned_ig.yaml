@@ -1,0 +1,2 @@
+name: unsigned_ig
+steps: {default: 50, smoke: 4}

@@ -1,0 +1,59 @@
+"""From a method's name, or a user's function, to its record."""
+
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from typing import Any
+
+from dcapm.errors import DcapmError, unknown
+from dcapm.features import KINDS, Kind
+from dcapm.methods import Method
+from dcapm.options import OWN, Positive, checked, choices, convert, read_conf, select
+from dcapm.sources import name_of
+
+
+def load_method(
+    name: str | Callable[..., Any], kind: Kind, options: Mapping[str, Any], scale: str = ""
+) -> Method:
+    """The method for inputs of one kind, with `options` over its defaults."""
+    if callable(name):
+        name, options = OWN, {**options, "function": name}
+    if name != OWN and name not in choices("method"):
+        raise unknown("method", name, choices("method"))
+    if kind not in _facts(name).get("KINDS", KINDS):
+        others = [each for each in choices("method") if kind in _facts(each).get("KINDS", KINDS)]
+        raise DcapmError(
+            f"{name} does not apply to a {kind}. These methods do: {', '.join(others)}."
+        )
+    facts = _facts(name)
+    defaults = {**read_conf("config")["method"], **read_conf(f"method/{name}")}
+    values = select(defaults | dict(options), (scale, kind))
+    del values["name"]
+    power = convert(Positive, values.pop("power"), "method.power")
+    function = facts.get("stream") or facts["attribute"]
+    values = checked(function, values, "method")
+    needs = {n: bool(n in facts and facts[n](values)) for n in ("needs_pool", "needs_unit_range")}
+    if needs["needs_unit_range"] and not KINDS[kind].spatial:
+        raise DcapmError(f"With these options {name} applies to pictures only.")
+    return Method(
+        name_of(values["function"]) if name == OWN else name,
+        function,
+        facts["REVISION"],
+        values,
+        power,
+        facts.get("CAVEAT", ""),
+        streams="stream" in facts,
+        one_pass=facts.get("ONE_PASS", False),
+        with_reference=facts.get("WITH_REFERENCE", {}),
+        check=facts.get("check"),
+        needs_pool=needs["needs_pool"],
+        needs_unit_range=needs["needs_unit_range"],
+    )
+
+
+def method_fact(name: str, fact: str) -> Any:
+    """A built-in method's `REVISION` or `CAVEAT`. None if it has none, or is gone."""
+    return _facts(name).get(fact) if name in choices("method") else None
+
+
+def _facts(name: str) -> dict[str, Any]:
+    return vars(import_module(f"dcapm.methods.{name}"))

@@ -1,0 +1,1 @@
+"""Behind `Classifier`: the fast copy, replay, hooks, embeddings and devices."""

@@ -1,0 +1,120 @@
+"""What makes two runs the same run, defined once.
+
+A `Spec` holds the settings that decide the numbers, and needs neither data nor weights. An
+`Identity` holds the same settings with content in place of what merely points to it.
+"""
+
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor
+
+from dcapm.data.registry import dataset_kind, has_filler
+from dcapm.features import Kind
+from dcapm.hashing import digest
+from dcapm.methods import Method
+from dcapm.methods.registry import load_method
+from dcapm.metrics import Metric
+from dcapm.metrics.registry import PLANTED, load_metrics
+from dcapm.run.config import Config
+
+# These change no number. Nor does the choice of metrics, which only adds columns.
+INCIDENTAL = ("samples", "data_dir", "output_dir", "device", "batch_size", "shards", "shard")
+
+
+@dataclass(frozen=True)
+class Spec:
+    config: Config
+    kind: Kind
+    method: Method
+    metrics: list[Metric]
+
+    @cached_property
+    def settings(self) -> list[Any]:
+        """The same at `quick` and `paper` wherever they do the same thing."""
+        config, method = self.config, self.method
+        dataset = dict(config.dataset)
+        if not config.model["fine_tune"]:
+            dataset.pop("training", None)
+        if dataset.get("path"):
+            dataset["path"] = os.path.realpath(dataset["path"])
+        return [
+            [dataset, config.model, config.method["name"], method.all_options, self.smoke],
+            self.varied,
+            [config.seed, config.target, config.reference, config.precision],
+            config.pool_size if method.needs_pool else None,
+        ]
+
+    @cached_property
+    def signature(self) -> str:
+        return digest(*self.settings)
+
+    @property
+    def smoke(self) -> bool:
+        """Its metrics have other defaults."""
+        return self.config.scale == "smoke"
+
+    @property
+    def varied(self) -> dict[str, Any]:
+        return {metric.name: metric.options for metric in self.metrics if metric.varied}
+
+    def resolved(self) -> dict[str, Any]:
+        """The config with every option settled."""
+        method = {"name": self.config.method["name"], **self.method.all_options}
+        metrics = {metric.choice: metric.options for metric in self.metrics}
+        return asdict(self.config) | {"method": method, "metric": metrics}
+
+
+def specify(config: Config, any_metric: bool = False) -> Spec:
+    """Check a config's method and metrics. `any_metric` takes the dataset to have dummies."""
+    kind, options, wanted = dataset_kind(config.dataset), dict(config.method), config.metric or {}
+    method = load_method(options.pop("name"), kind, options, config.scale)
+    skip = (wanted := dict(wanted)).pop("only_those_that_apply", False)
+    known = PLANTED if any_metric or has_filler(config.dataset) else ()
+    return Spec(config, kind, method, load_metrics(wanted, kind, config.scale, skip, known))
+
+
+def source_of(dataset: Mapping[str, Any], fingerprint: str) -> str:
+    """Which data it is. A user's own stays the same data as its files come and go."""
+    if not dataset.get("path"):
+        return fingerprint
+    column = dataset.get("text_column")
+    return os.path.realpath(dataset["path"]) + f":{str(column).strip().casefold()}" * bool(column)
+
+
+@dataclass(frozen=True)
+class Identity:
+    spec: Spec
+    source: str
+    shuffled: bool
+    weights: str
+    reference: Tensor
+    pool: Tensor | None
+    target: int | str  # a class, or the rule that gives each sample one
+
+    @cached_property
+    def procedure(self) -> str:
+        """A hash of all that decides a map, apart from the sample and its target."""
+        config, method = self.spec.config, self.spec.method
+        # A user's function counts by its revision, which comes from its content.
+        options = {name: value for name, value in method.options.items() if name != "function"}
+        settings = [method.name, method.revision, options, config.precision, config.seed]
+        return digest(self.weights, settings, self.reference, self.pool)
+
+    @cached_property
+    def run(self) -> str:
+        """The name of the run's rows."""
+        spec, config = self.spec, self.spec.config
+        names = [group["name"] for group in (config.dataset, config.model, config.method)]
+        rest = (spec.method.power, self.target, spec.varied, spec.smoke)
+        return "-".join([*names, digest(self.procedure, [self.source, self.shuffled], *rest)[:10]])
+
+    def map_key(self, content: Any, target: int | None) -> str:
+        return digest(self.procedure, content, target)
+
+    def score_key(self, metric: Metric, label: int | None) -> str:
+        settings = [metric.revision, metric.options, self.spec.method.power, label]
+        return f"{metric.name}-{digest(settings)[:16]}"

@@ -1,0 +1,168 @@
+"""A run's samples, as its network takes them."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from dcapm.batch import NO_LABEL, Batch, Setting
+from dcapm.classifier import Classifier
+from dcapm.data import Dataset, Item, in_seeded_order
+from dcapm.data.ahead import Found, Given, ahead
+from dcapm.errors import DcapmError, needing_memory
+from dcapm.features import Kind
+from dcapm.inputs import Classes, make_batch, with_filler
+from dcapm.methods import Method
+from dcapm.models import Model
+from dcapm.models.encoders import Encoded, stack
+from dcapm.models.labels import class_number, match_classes
+from dcapm.models.training import encoded
+from dcapm.run.config import Config
+from dcapm.run.identity import Identity, Spec, source_of
+
+
+@dataclass
+class Job:
+    spec: Spec
+    device: torch.device
+    dataset: Dataset
+    model: Model
+    net: Classifier
+    weights: str  # the network's name in the store
+
+    @property
+    def config(self) -> Config:
+        return self.spec.config
+
+    @property
+    def kind(self) -> Kind:
+        return self.spec.kind
+
+    @property
+    def method(self) -> Method:
+        return self.spec.method
+
+    @property
+    def run(self) -> str:
+        return self.identity.run
+
+    @cached_property
+    def source(self) -> str:
+        return source_of(self.config.dataset, self.dataset.fingerprint)
+
+    @cached_property
+    def identity(self) -> Identity:
+        shared = (self.weights, self.reference, self.pool, self.target_rule)
+        return Identity(self.spec, self.source, self.dataset.shuffled, *shared)
+
+    @cached_property
+    def items(self) -> dict[int, Item]:
+        """This shard's samples, by their position in the order."""
+        config = self.config
+        ordered = list(enumerate(self.dataset.first(config.samples, config.seed)))
+        return dict(ordered[config.shard :: config.shards])
+
+    @cached_property
+    def labels(self) -> list[int | None]:
+        return match_classes(self.dataset, self.model.classes)
+
+    @cached_property
+    def reference(self) -> Tensor:
+        if self.config.reference == "zero":
+            return torch.zeros(())
+        return self.model.encoder.reference(lambda: encoded(self.model, self._training()).inputs)
+
+    @cached_property
+    def pool(self) -> Tensor | None:
+        """The training inputs that a method draws its references from."""
+        if not self.method.needs_pool:
+            return None
+
+        def decoded(item: Item) -> Tensor | None:
+            try:
+                return self.model.encoder(item.read()).inputs
+            except (DcapmError, OSError):
+                return None  # the next one serves as well
+
+        found = self.reading(decoded, in_seeded_order(self._training(), self.config.seed))
+        with needing_memory("reading the references", "Lower pool_size."):
+            inputs = list(islice((x for x in found if x is not None), self.config.pool_size))
+            if len(inputs) > 1:
+                return torch.stack(inputs).to(self.device)
+        raise DcapmError(
+            f"{self.method.name} draws its references from other samples, and the dataset has "
+            "none. Add some, or use method=ig."
+        )
+
+    def _training(self) -> Sequence[Item]:
+        return self.dataset.training() if self.dataset.training else self.dataset.items
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """What every output must say about this run."""
+        notes = list(self.dataset.notes)
+        if self.pool is not None:
+            source = "training samples" if self.dataset.training else "of the samples themselves"
+            notes.append(f"References are drawn from {len(self.pool)} {source}.")
+        names = zip(self.dataset.classes, self.labels, strict=True)
+        if strays := [name for name, label in names if label is None]:
+            more = ", ..." if len(strays) > 3 else ""
+            notes.append(f"The model has no class {', '.join(strays[:3])}{more}: no label is kept.")
+        return notes
+
+    def batch_size(self) -> int:
+        return self.net.rows_per_pass(self.model.encoder.shape)
+
+    def reading(self, work: Callable[[Given], Found], given: Iterable[Given]) -> Iterator[Found]:
+        """`map(work, given)`, for work that reads samples. Pictures are read ahead, in threads."""
+        return ahead(work, given, 2 * self.batch_size() * self.model.encoder.threaded)
+
+    def label(self, item: Item) -> int:
+        label = None if item.label is None else self.labels[item.label]
+        return NO_LABEL if label is None else label
+
+    def label_name(self, item: Item) -> str | None:
+        return None if item.label is None else self.dataset.classes[item.label]
+
+    @cached_property
+    def target_rule(self) -> int | str:
+        target = self.config.target
+        return (
+            target if target in ("predicted", "label") else class_number(target, self.model.classes)
+        )
+
+    def target(self, item: Item) -> int | None:
+        """The class to explain; None is the predicted one."""
+        if isinstance(self.target_rule, int):
+            return self.target_rule
+        if self.target_rule == "label" and self.label(item) == NO_LABEL:
+            raise DcapmError("target=label, but the sample has no label that the model knows")
+        return self.label(item) if self.target_rule == "label" else None
+
+    def setting(self, trace: bool = False, progress: Callable[[float], object] = float) -> Setting:
+        normalisation = self.model.encoder.normalisation
+        return Setting(self.config.seed, normalisation, self.pool, trace, progress)
+
+    def batch(
+        self,
+        items: Sequence[Item] | None = None,
+        target: Classes = None,
+        inputs: Encoded | None = None,
+        setting: Setting | None = None,
+    ) -> Batch:
+        """Of `items`, by default the job's, or of `inputs` that are ready."""
+        items = list(self.items.values()) if items is None else items
+        values, mask, special, _ = inputs or encoded(self.model, items)
+        labels = [self.label(item) for item in items] or None
+        setting = setting or self.setting()
+        batch = make_batch(self.net, values, setting, target, self.reference, labels, mask, special)
+        sources = [item.planted for item in items if item.planted]
+        if not sources or not any(metric.needs for metric in self.spec.metrics):
+            return batch
+        encoder = self.model.encoder
+        filler = torch.stack([encoder.features(source.mask()) for source in sources])
+        others = self.reading(lambda source: encoder(source.draw(filling=1)), sources)
+        return with_filler(batch, filler, stack(list(others)).inputs)

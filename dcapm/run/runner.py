@@ -1,0 +1,288 @@
+"""A job through the pipeline and into the store: only what is missing is computed."""
+
+import contextlib
+import itertools
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from dcapm.batch import NO_LABEL, Batch, Explained, Maps
+from dcapm.data import Item
+from dcapm.errors import DcapmError, out_of_memory
+from dcapm.hashing import digest
+from dcapm.metrics import Case, Metric
+from dcapm.models.encoders import Encoded, stack
+from dcapm.pipeline import Memory, scored, settings_of
+from dcapm.progress import progress
+from dcapm.run.behaviour import own_code
+from dcapm.run.format1 import upgrade
+from dcapm.run.job import Job
+from dcapm.run.provenance import environment
+from dcapm.scores import Row, Score
+from dcapm.store import Store
+from dcapm.store.maps import read_map, read_scores
+from dcapm.store.rows import read_rows
+from dcapm.store.samples import read_samples, save_samples
+from dcapm.store.writer import Writer
+
+NOT_FINITE = "the model's logit or the map is NaN or infinite"
+UNREADABLE = "unreadable"
+BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}, about {remaining} to go{postfix}"
+
+
+@dataclass
+class Outcome:
+    rows: list[Row]  # of the samples asked for, in order
+    reused: int  # how many were complete already
+    record: str
+
+
+def run(job: Job) -> Outcome:
+    store = Store.at(job.config.output_dir, repairs=True)
+    contents = _survey(job, store, upgrade(job, store))
+    record = register(job, store)
+    stored, pending = _pending(job, store, contents)
+    reused = len(job.items) - len(pending)
+    while pending and not _attempt(job, store, record, pending):
+        if job.batch_size() == 1:
+            raise DcapmError(
+                "Memory ran out, even for one sample at a time. All that had finished is stored: "
+                "free some, or choose a smaller model or pool_size, and repeat the command."
+            )
+        job.net.batch_size = job.batch_size() // 2
+        print(f"Memory ran out: going on with batch_size={job.batch_size()}.", file=sys.stderr)
+        _, pending = _pending(job, store, contents)
+    stored = stored if reused == len(job.items) else read_rows(store, job.run)
+    return Outcome([stored[item.id] for item in job.items.values()], reused, record)
+
+
+def register(job: Job, store: Store) -> str:
+    """Store the job's record, which makes it the last word on its data, network and code."""
+    dataset = {"fingerprint": job.dataset.fingerprint, "size": len(job.dataset.items)}
+    dataset |= {"source": job.source, "shuffled": job.dataset.shuffled}
+    record = {
+        "run": job.run,
+        "config": job.spec.resolved(),
+        "dataset": dataset,
+        "notes": job.notes,
+        "model": {"weights": job.weights, "training": job.model.training},
+        "labels": dict(zip(job.dataset.classes, job.labels, strict=True)),
+        "code": own_code(job.spec),
+        "revisions": {metric.name: metric.revision for metric in job.spec.metrics},
+        "environment": environment(job.device),
+    }
+    return store.save_record(record)
+
+
+def _survey(job: Job, store: Store, others: set[str]) -> dict[str, str]:
+    """Hash the job's samples and all that any run has rows of, and store the data as it now is."""
+
+    def content(item: Item) -> str:
+        try:
+            return digest(item.read())
+        except (DcapmError, OSError):
+            return UNREADABLE
+
+    parts = read_samples(store, job.source).values()
+    wanted = others | {name for part in parts for name, (_, known) in part.items() if known}
+    wanted |= {item.id for item in job.items.values()}
+    items = [item for item in job.dataset.items if item.id in wanted]
+    found = dict(zip((item.id for item in items), job.reading(content, items), strict=True))
+    present = {item.id: [job.label_name(item), found.get(item.id)] for item in job.dataset.items}
+    save_samples(store, job.source, present)
+    return found
+
+
+def _attempt(job: Job, store: Store, record: str, pending: list[int]) -> bool:
+    """False if memory ran out. Returning lets go of all that the attempt held."""
+    try:
+        with torch.no_grad(), Writer(store, job.run) as writer:
+            _Work(job, writer, record).finish(pending)
+    except (MemoryError, RuntimeError) as error:
+        if not out_of_memory(error):
+            raise
+        return False
+    return True
+
+
+def _pending(job: Job, store: Store, contents: dict[str, str]) -> tuple[dict[str, Row], list[int]]:
+    """The stored rows, and the positions of those that are not what this job would write."""
+    stored = read_rows(store, job.run)
+
+    def done(position: int) -> bool:
+        if not (row := stored.get(job.items[position].id)) or not row["attribution"]:
+            return False
+        facts = _facts(job, position) | {"content": contents[row["sample_id"]]}
+        facts["target_name"] = job.model.classes[row["target"]]
+        scores = ((settings_of(m), row["scores"].get(m.name, {})) for m in job.spec.metrics)
+        same = facts.items() <= row.items() and all(a.items() <= b.items() for a, b in scores)
+        return same and read_map(store, row["attribution"]) is not None
+
+    def length(position: int) -> int:
+        with contextlib.suppress(DcapmError, OSError):
+            return job.model.encoder.length(job.items[position].read)
+        return 0
+
+    finished = set(itertools.compress(job.items, job.reading(done, job.items)))
+    return stored, sorted((p for p in job.items if p not in finished), key=length)
+
+
+def _facts(job: Job, position: int) -> Row:
+    """The columns that can change while a sample's map stays the same."""
+    item = job.items[position]
+    return {
+        "label": None if job.label(item) == NO_LABEL else job.label(item),
+        "label_name": job.label_name(item),
+        "group": item.group,
+        "position": position,
+        "dataset_fingerprint": job.dataset.fingerprint,
+        "dataset_size": len(job.dataset.items),
+    }
+
+
+class _Work(Memory):
+    """The samples in flight, from their files to their rows."""
+
+    def __init__(self, job: Job, writer: Writer, record: str) -> None:
+        self.job, self.writer, self.store, self.record = job, writer, writer.store, record
+        self.rows: dict[int, Row] = {}  # begun, by position
+        self.scores: dict[int, dict[str, Score]] = {}  # those that are stored for their maps
+        self.mapped: list[int] = []  # the samples whose maps turn out to be stored
+        self.bar = progress(job.method.title, bar_format=BAR, smoothing=0)
+        self.explained = 0.0
+        self.setting = job.setting(progress=self._advance)
+
+    def _advance(self, explanations: float) -> None:
+        self.explained += explanations
+        self.bar.update(min(explanations, (self.bar.total or 0) - self.bar.n))
+
+    def finish(self, pending: list[int]) -> None:
+        job, metrics, done = self.job, self.job.spec.metrics, 0
+        again = sum(metric.explanations for metric in metrics) or 0.1
+        self.bar.total = len(pending) * (1 + again)
+        both = itertools.chain(self._explain(pending), self._recall())
+        stream = ((batch, found.raised(job.method.power)) for batch, found in both)
+        with self.bar:
+            for rows in scored(job.net, job.method, metrics, stream, job.batch_size(), self):
+                self.writer.rows([self._ended(position, row) for position, row in rows.items()])
+                done += len(rows)
+                self.bar.set_postfix_str(f"{done} of {len(pending)} scored", refresh=False)
+                self._advance(max(done * (1 + again) - len(self.mapped) - self.explained, 0))
+
+    def recall(self, metric: Metric, case: Case) -> list[Score | None]:
+        for position in set(case.batch.index) - self.scores.keys():
+            self.scores[position] = read_scores(self.store, self.rows[position]["attribution"])
+        return [self.scores[p].get(self._key(metric, p)) for p in case.batch.index]
+
+    def keep(self, metric: Metric, case: Case, scores: list[Score]) -> None:
+        self.writer.scores(
+            (self.rows[position]["attribution"], self._key(metric, position), score)
+            for position, score, status in zip(
+                case.batch.index, scores, case.maps.status, strict=True
+            )
+            if status != "failed"
+        )
+
+    def _key(self, metric: Metric, position: int) -> str:
+        return self.job.identity.score_key(metric, self.rows[position]["label"])
+
+    def _read(self, position: int, unless_mapped: bool) -> tuple[Row, Encoded | None]:
+        """A sample's row, begun, and its tensors unless it has failed or its map is stored."""
+        job, item, row = self.job, self.job.items[position], self._begin(position)
+        try:
+            row["content"] = digest(content := item.read())
+            key = job.identity.map_key(content, job.target(item))
+            if unless_mapped and read_map(self.store, key):
+                return row, None
+            encoded = job.model.encoder(content)
+            return row | {"attribution": key, "note": _joined(row["note"], encoded.note)}, encoded
+        except (DcapmError, OSError) as error:
+            return row | {"status": "failed", "reason": f"{item.id}: {error}"}, None
+
+    def _samples(self, positions: list[int], unless_mapped: bool) -> Iterator[tuple[int, Encoded]]:
+        reads = self.job.reading(partial(self._read, unless_mapped=unless_mapped), positions)
+        for row, encoded in reads:
+            if encoded:
+                self.rows[row["position"]] = row
+                yield row["position"], encoded
+            elif "reason" in row:
+                self.writer.rows([row])
+            else:
+                self.mapped.append(row["position"])
+                self.bar.total = (self.bar.total or 0) - 1
+
+    def _batches(self, positions: list[int], unless_mapped: bool = False) -> Iterator[Batch]:
+        job, waiting = self.job, self._samples(positions, unless_mapped)
+        while samples := dict(itertools.islice(waiting, job.batch_size())):
+            items = [job.items[position] for position in samples]
+            batch = job.batch(items, None, stack(list(samples.values())), self.setting)
+            for position, answer in zip(samples, batch.target.tolist(), strict=True):
+                self.rows[position]["predicted"] = answer
+            if job.target_rule != "predicted":
+                batch.target = batch.target.new_tensor([job.target(item) for item in items])
+            yield batch.replace(index=list(samples))
+
+    def _recall(self) -> Explained:
+        """Stored maps."""
+        for batch in self._batches(self.mapped):
+            parts = []
+            for row in (self.rows[position] for position in batch.index):
+                if not (found := read_map(self.store, row["attribution"])):
+                    raise DcapmError(f"{row['sample_id']} changed during the run. Repeat it.")
+                parts.append(found[0])
+                row["seconds"] = found[1]
+            yield batch, Maps.join(parts).to(self.job.device)
+
+    def _explain(self, positions: list[int]) -> Explained:
+        """New maps, each stored as it ends. A sample's time is its share of the passes so far."""
+        net, method = self.job.net, self.job.method
+        seconds = passes = 0.0
+        clock, count = time.perf_counter(), net.passes
+        for batch, found in method.stream(net, self._batches(positions, unless_mapped=True)):
+            steps = found.steps.tolist()  # waits for the device, as the clock must
+            elapsed = time.perf_counter() - clock
+            seconds, passes = seconds + elapsed, passes + net.passes - count
+            rows = [self.rows[position] for position in batch.index]
+            for row, taken in zip(rows, steps, strict=True):
+                own = (taken + 2) * seconds / max(passes, 1)
+                row["seconds"] = own if method.streams else elapsed / len(batch)
+            self.writer.maps([r["attribution"] for r in rows], found, [r["seconds"] for r in rows])
+            yield batch, found
+            clock, count = time.perf_counter(), net.passes
+
+    def _begin(self, position: int) -> Row:
+        """What is known of a sample's row before its file is read."""
+        job, config, item = self.job, self.job.config, self.job.items[position]
+        return {
+            **{group: getattr(config, group)["name"] for group in ("dataset", "model", "method")},
+            **{name: getattr(config, name) for name in ("scale", "precision", "reference", "seed")},
+            **_facts(job, position),
+            "sample_id": item.id,
+            "content": UNREADABLE,
+            "note": _joined(*job.notes),
+            "options": job.method.all_options,
+            "scores": {},
+            "run": job.run,
+            "record": self.record,
+            "weights": job.weights,
+            "device": job.device.type,
+            "target_rule": str(job.target_rule),
+            "revision": job.method.revision,
+            "part": job.dataset.part(position, item, config.seed),
+        }
+
+    def _ended(self, position: int, found: Row) -> Row:
+        self.scores.pop(position, None)
+        row = self.rows.pop(position)
+        row |= found | {"note": _joined(found["note"], row["note"])}
+        row["target_name"] = self.job.model.classes[row["target"]]
+        failure = {"reason": f"{row['sample_id']}: {NOT_FINITE}", "attribution": None}
+        return row | failure if row["status"] == "failed" else row
+
+
+def _joined(*notes: str) -> str:
+    return "; ".join(note.rstrip(".") for note in notes if note)

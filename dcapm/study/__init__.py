@@ -1,0 +1,1 @@
+"""Choosing, pairing and comparing stored runs; claims, plans and publishing."""

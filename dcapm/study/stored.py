@@ -1,0 +1,218 @@
+"""A store's runs, and their current rows: those of the data, network and code as last run."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dcapm.data import Item, in_seeded_order
+from dcapm.errors import DcapmError
+from dcapm.hashing import digest
+from dcapm.methods.registry import method_fact
+from dcapm.metrics.registry import metric_fact
+from dcapm.options import OWN
+from dcapm.run.config import read_config
+from dcapm.run.identity import source_of, specify
+from dcapm.scores import spread
+from dcapm.sources import name_of
+from dcapm.store import Store
+from dcapm.store.rows import as_frame, read_table, row_files
+from dcapm.store.samples import read_samples
+
+Record = dict[str, Any]
+REPLACED = "a later run with these settings has other references, code or weights"
+GONE = "the sample is no longer in the data"
+
+
+class Stored:
+    """Rows are read run by run, when asked for.
+
+    `fresh` names the runs that have just been checked against the present data and weights.
+    """
+
+    def __init__(self, folder: Path, fresh: Collection[str] = (), repairs: bool = False) -> None:
+        self.store, self.folder, self.fresh = Store(folder, repairs), folder, set(fresh)
+        self.files = row_files(self.store)
+        self.records: dict[str, Record] = {}
+        self.tables: dict[str, pa.Table] = {}
+        self.add(self.store.records(), read_table(self.store, self.files.pop("", [])))
+        self.measured: dict[str, list[Path]] = defaultdict(list)  # by name and key, newest first
+        paths = (path for kind in ("measured", "panels") for path in folder.glob(f"{kind}/*.json"))
+        for path in sorted(paths, key=lambda path: (-path.stat().st_mtime_ns, path)):
+            *module, name, key, _ = path.stem.split("-")  # format 1 began with a module's name
+            for stem in {"-".join([*module, name, key]), f"{name}-{key}"}:
+                self.measured[stem].append(path)
+
+    def add(self, records: dict[str, Record], rows: pa.Table) -> None:
+        """Runs that have no files of their own."""
+        for name in pc.unique(rows["run"]).to_pylist():
+            self.tables[name] = rows.filter(pc.field("run") == name)
+        self.records = dict(sorted((self.records | records).items(), key=lambda r: -r[1]["time"]))
+        self.history: dict[str, list[Record]] = defaultdict(list)  # by run, the newest first
+        self.latest: dict[str, Any] = {}  # by topic, what the last run found
+        self._current: dict[str, pd.DataFrame] = {}
+        self._samples: dict[str, Any] = {}
+        for record in self.records.values():
+            self.history[record["run"]].append(record)
+            if "topics" not in record:
+                record |= _described(record)
+            self.latest = record["topics"] | record["news"] | self.latest
+
+    @property
+    def names(self) -> list[str]:
+        """Of the runs that have rows, the newest first."""
+        known = self.files.keys() | self.tables.keys()
+        return [n for n in dict.fromkeys([*self.history, *sorted(known)]) if n in known]
+
+    def last(self, name: str) -> Record:
+        """The record of a run's last command. Empty if it is lost."""
+        return next(iter(self.history.get(name, ())), {})
+
+    def table(self, name: str) -> pa.Table:
+        if name not in self.tables:
+            self.tables[name] = read_table(self.store, self.files[name])
+        return self.tables[name]
+
+    def superseded(self, name: str) -> str:
+        """Why none of a run's rows are current, if so."""
+        topics = self.last(name).get("topics", {})
+        return next((fact[0] for topic, fact in topics.items() if self.latest[topic] != fact), "")
+
+    def marked(self, name: str) -> pd.DataFrame:
+        """A run's rows, with why each is `outdated_because`, and their present positions."""
+        rows, record = as_frame(self.table(name)), self.last(name)
+        source = record.get("source")
+        rows["source"] = source or rows["dataset_fingerprint"]
+        revisions = {method: method_fact(method, "REVISION") for method in rows["method"].unique()}
+        changed = (rows["method"] != OWN) & (rows["revision"] != rows["method"].map(revisions))
+        reasons = {"the method has changed": changed.fillna(True)}
+        if why := self.superseded(name):
+            reasons[why] = True
+        if source and source not in self._samples:
+            self._samples[source] = read_samples(self.store, source).get("present")
+        if source and (present := self._samples[source]):
+            reasons |= self._against(present, rows, source)
+        elif source and source != record["dataset"]["fingerprint"]:
+            reasons |= self._by_other_runs(name, rows)
+        masks = [np.broadcast_to(np.asarray(mask, bool), len(rows)) for mask in reasons.values()]
+        return rows.assign(outdated_because=np.select(masks, list(reasons), "")).sort_values(
+            "position"
+        )
+
+    def _against(self, present: Mapping[str, Any], rows: pd.DataFrame, source: str) -> Record:
+        now = pd.DataFrame([present.get(n, [None] * 2) for n in rows["sample_id"]], columns=[0, 1])
+        numbers = self.latest.get(digest("labels", source, *rows["weights"][:1]), {})
+        label = rows["label"].astype(float).fillna(-1)
+        renumbered = rows["label_name"].map(numbers).astype(float).fillna(label) != label
+        data = self.latest[source]
+        if (rows["dataset_fingerprint"] != data["fingerprint"]).any():
+            items = [Item(name, bytes) for name in present]
+            items = in_seeded_order(items, int(rows["seed"][0])) if data.get("shuffled") else items
+            places = {item.id: place for place, item in enumerate(items)}
+            rows["position"] = (
+                rows["sample_id"].map(places).fillna(rows["position"]).astype("Int64")
+            )
+        known = rows["content"].notna() & now[1].notna()
+        return {
+            GONE: [name not in present for name in rows["sample_id"]],
+            "the sample has changed": known & (rows["content"] != now[1]),
+            "its label has changed": (rows["label_name"].fillna("") != now[0].fillna(""))
+            | renumbered,
+        }
+
+    def _by_other_runs(self, name: str, rows: pd.DataFrame) -> Record:
+        """Format 1 kept no content of a user's data, but a changed sample gives another logit."""
+        record, differs = self.last(name), pd.Series(False, rows.index)
+        for other in self.names[: self.names.index(name)]:
+            if self.last(other)["source"] == record["source"]:
+                on = ["sample_id", "weights", "precision", "device"]
+                both = rows.merge(as_frame(self.table(other)), "left", on, suffixes=("", "_"))
+                plain = (both[["method", "method_"]] == "dcapm_plus").sum(axis=1) != 1
+                apart = (both["score_start"] - both["score_start_"]).abs()
+                moved = plain & (apart > 1e-3 * both["score_start"].abs().clip(1))
+                differs |= (both["predicted"] != both["predicted_"]).fillna(False)
+                differs |= (moved & (both["target"] == both["target_"])).fillna(False)
+        earlier = rows["dataset_fingerprint"] != record["dataset"]["fingerprint"]
+        return {"the data has changed": earlier | differs}
+
+    def valid(self, rows: pd.DataFrame) -> list[dict[str, Any]]:
+        """Each row's scores, less those of a metric that has changed since."""
+        verdicts: dict[tuple[str, int, str], bool] = {}
+
+        def holds(name: str, score: Record, weights: str) -> bool:
+            if (key := (name, score["revision"], weights)) not in verdicts:
+                current = metric_fact(name, "REVISION")
+                if path := score["options"].get("function"):
+                    code, current = self.latest.get(digest(score["options"], weights), (None, None))
+                    current = current if code == self.latest.get(digest("code", path)) else None
+                verdicts[key] = score["revision"] == current
+            return verdicts[key]
+
+        pairs = zip(rows["scores"], rows["weights"], strict=True)
+        return [{n: s for n, s in each.items() if holds(n, s, weights)} for each, weights in pairs]
+
+    def current(self, name: str) -> pd.DataFrame:
+        """A run's current rows and scores, indexed by sample id."""
+        if name not in self._current:
+            rows = self.marked(name).query("outdated_because == ''")
+            rows = spread(rows.assign(scores=self.valid(rows)))
+            self._current[name] = rows.set_index("sample_id", drop=False).rename_axis(None)
+        return self._current[name]
+
+    def matching(self, signature: str) -> list[pd.DataFrame]:
+        """The runs with these settings, the newest first. Each is on other data."""
+        names = [name for name in self.names if self.last(name).get("signature") == signature]
+        found = map(self.current, [name for name in names if name in self.fresh] or names)
+        return [rows for rows in found if len(rows)]
+
+
+def _described(record: Record) -> Record:
+    """`topics` are what its rows rest on. `news` is what else it is the last word on."""
+    config, dataset, weights = record["config"], record["dataset"], record["model"]["weights"]
+    source = dataset.get("source") or source_of(config["dataset"], dataset["fingerprint"])
+    codes = {
+        path: ("its function has changed", code) for path, code in record.get("code", {}).items()
+    }
+    topics, signature = {}, None
+    news = {source: dataset} | {digest("code", path): code for path, code in codes.items()}
+    with suppress(DcapmError, ImportError):  # made with a choice that this version lacks
+        spec = specify(read_config(config), any_metric=True)
+        training = spec.config.model["fine_tune"] and spec.config.dataset.get("training")
+        topics[digest(source, spec.config.model, training)] = "the network has changed", weights
+        if path := spec.method.options.get("function"):
+            topics[digest("code", path)] = codes[path]
+        topics[digest(source, signature := spec.signature)] = REPLACED, record["run"]
+    if own := config["metric"].get(OWN):
+        revision = record["revisions"][name_of(own["function"])]
+        news[digest(own, weights)] = codes[own["function"]], revision
+    if labels := record.get("labels"):
+        numbers = {name: -1 if number is None else number for name, number in labels.items()}
+        news[digest("labels", source, weights)] = numbers
+    return {"source": source, "signature": signature, "topics": topics, "news": news}
+
+
+def every_row(stored: Stored, names: Iterable[str]) -> pd.DataFrame:
+    """Current or not, as `load_results` gives them."""
+    parts = [stored.marked(name) for name in names]
+    if not parts:
+        parts = [as_frame(read_table(stored.store, [])).assign(source="", outdated_because="")]
+    rows = pd.concat(parts, ignore_index=True)
+    stale = [len(a) > len(b) for a, b in zip(rows["scores"], stored.valid(rows), strict=True)]
+    why = rows.pop("outdated_because")
+    why = why.mask((why == "") & np.array(stale, bool), "one of its metrics has changed")
+    rows = rows.assign(outdated=why != "", outdated_because=why)
+    return spread(rows).drop(columns=["reasons", "source"])
+
+
+def load_results(output_dir: str | Path = "outputs") -> pd.DataFrame:
+    """Every stored row: one per run and sample, with a column per option and per score."""
+    if not (folder := Path(output_dir).expanduser()).is_dir():
+        raise DcapmError(f"There is no folder {folder.absolute()}.")
+    stored = Stored(folder)
+    return every_row(stored, sorted(stored.names))

@@ -1,0 +1,142 @@
+"""What artefacts need: listing it, and computing what is missing."""
+
+import sys
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from dcapm.errors import DcapmError, TrainingError, cause
+from dcapm.run.job import Job
+from dcapm.run.prepare import Loaded, prepare
+from dcapm.run.runner import run as execute
+from dcapm.study import cost
+from dcapm.study.artefacts import Artefact
+from dcapm.study.measures import Measure
+from dcapm.study.results import is_scored
+from dcapm.study.runs import Run, merged
+from dcapm.study.stored import Stored
+
+
+def _setup(run: Run) -> str:
+    """What a machine may lack: its dataset, its network and its precision."""
+    parts = ("dataset", "model", "precision")
+    return " ".join(f"{k}={v}" for k, v in sorted(run.settings) if k.startswith(parts))
+
+
+class Work:
+    """`settings` are the user's, such as `samples` and `data_dir`."""
+
+    def __init__(self, chosen: Sequence[Artefact], scale: str, settings: Mapping[str, Any]) -> None:
+        self.needs = {a.name: [run.over(settings) for run in a.runs(scale)] for a in chosen}
+        self.measures = {
+            a.name: [replace(m, runs=[r.over(settings) for r in m.runs]) for m in a.measures(scale)]
+            for a in chosen
+        }
+        self.runs = sorted(merged(run for runs in self.needs.values() for run in runs), key=_setup)
+        self.unavailable: dict[str, str] = {}  # why a setup's data or network cannot be had
+        self.failures: list[str] = []
+        self.fresh: set[str] = set()  # the names of the runs on the present data and weights
+        self._loaded: Loaded = {}
+        self._open: set[str] = set()  # the setups in `_loaded`
+
+    def plan(self, stored: Stored) -> str:
+        """What is missing of each artefact, and a guess at the time."""
+        lines, counted, total = [], set[Any](), 0.0
+        for name, needed in self.needs.items():
+            runs = [run for run in merged(needed) if _lacking(run, stored)]
+            measures = [m for m in self.measures[name] if not stored.measured[m.stem]]
+            costs: dict[Any, float] = {m.stem: cost.measuring(m) for m in measures}
+            for run in runs:
+                maps = _lacking(run, stored) * cost.per_sample(run.scored())
+                costs[run.signature, run.config.samples] = maps
+                for metric in run.metrics:
+                    with_it = _lacking(run, stored) * cost.per_sample(run.scored(metric))
+                    costs[run.signature, run.config.samples, metric] = with_it - maps
+                if not stored.matching(run.signature):
+                    costs[_setup(run)] = cost.training(run)
+            seconds = sum(each for key, each in costs.items() if key not in counted)
+            counted |= costs.keys()
+            total += seconds
+            if costs:
+                time = cost.duration(seconds) if seconds else "shared"
+                lines.append(f"  {name:<16}{len(runs):>3} runs{len(measures):>3} measures  {time}")
+        if not lines:
+            return "Nothing seems to be missing. Checking the rows against the data and weights."
+        time = f"Roughly {cost.duration(total)} on 2 CPU cores, and far less on a GPU."
+        return "\n".join(["Missing:", *lines, f"{time} You can stop, and repeat the command."])
+
+    def compute(self, stored: Stored) -> None:
+        steps: list[tuple[str, Sequence[Run], Callable[..., None]]] = [
+            (run.label, [run], self._run) for run in self.runs
+        ]
+        measures = {m.stem: m for each in self.measures.values() for m in each}
+        for measure in (m for each in self.measures.values() for m in each):
+            if measures[measure.stem].function != measure.function:
+                raise DcapmError(f"Two measures of the same runs are called {measure.name}.")
+        for measure in sorted(measures.values(), key=lambda m: [_setup(run) for run in m.runs]):
+            steps.append((measure.name, measure.runs, partial(self._measure, measure, stored)))
+        for number, (name, runs, step) in enumerate(steps, 1):
+            try:
+                if self._available(runs):
+                    print(f"[{number}/{len(steps)}] {name}", file=sys.stderr, flush=True)
+                    step(*runs)
+            except Exception as error:  # one failure must not cost the rest of a long night
+                if not isinstance(error, DcapmError | OSError):
+                    traceback.print_exc()
+                self.failures.append(f"{name}: {cause(error)}")
+
+    def _available(self, runs: Sequence[Run]) -> bool:
+        """Load their datasets and networks, and let go of all others."""
+        setups = {_setup(run): run for run in runs}
+        if setups.keys() & self.unavailable.keys():
+            return False
+        if not setups.keys() <= self._open:
+            self._loaded.clear()
+            self._open.clear()
+        for setup, run in setups.items():
+            try:
+                prepare(run.using("random").scored().config, self._loaded)
+            except DcapmError as error:
+                self.unavailable[setup] = str(error)
+                if isinstance(error, TrainingError):
+                    self.failures.append(f"{setup}: {error}")
+                print(f"Skipping {setup}: {error}", file=sys.stderr)
+                return False
+            self._open.add(setup)
+        return True
+
+    def _job(self, run: Run) -> Job:
+        job = prepare(run.config, self._loaded)
+        self.fresh.add(job.run)
+        return job
+
+    def _run(self, run: Run) -> None:
+        rows = execute(self._job(run)).rows
+        if failed := [row["reason"] for row in rows if row["status"] == "failed"]:
+            raise DcapmError(f"{len(failed)} of {len(rows)} samples failed, first {failed[0]}")
+
+    def _measure(self, measure: Measure, stored: Stored, *runs: Run) -> None:
+        measure.take([self._job(run) for run in runs], stored)
+
+    def problems(self) -> dict[str, list[str]]:
+        """By artefact, why some of its data or networks could not be had."""
+        found = {}
+        for name, runs in self.needs.items():
+            every = [*runs, *(run for measure in self.measures[name] for run in measure.runs)]
+            reasons = (self.unavailable.get(_setup(run)) for run in every)
+            found[name] = list(dict.fromkeys(filter(None, reasons)))
+        return found
+
+
+def _lacking(run: Run, stored: Stored) -> int:
+    """How many of its samples have no complete row."""
+    counts = [run.config.samples]
+    for rows in stored.matching(run.signature):
+        wanted = min(run.config.samples, rows["dataset_size"].iloc[0])
+        done = rows["position"] < wanted
+        for name in run.metrics:
+            done &= is_scored(rows, name)
+        counts.append(wanted - int(done.sum()))
+    return max(min(counts), 0)
