@@ -79,7 +79,7 @@ def explain(
         found = chosen.explain(net, batch)
     if found.failed.any():
         raise DcapmError(
-            "The model's logit or its gradient is NaN or infinite for the inputs at "
+            "The model's logit or the map is NaN or infinite for the inputs at "
             f"{found.failed.nonzero()[:, 0].tolist()}."
         )
     return Result(

@@ -42,6 +42,8 @@ def users(
     """`call(sample, *maps)` for `function(model, inputs, *maps, target, **options)`."""
     function = imported(function, setting)
     signature = inspect.signature(function)
+    if setting == "method.function" and "power" in signature.parameters:
+        raise DcapmError("The option `power` raises any method's map. Rename your function's.")
     net.score(batch[:1])  # checks the model, and finds out whether it needs a wrapper
     model = net.network if net.bare else Logits(net, batch).eval()
 

@@ -35,8 +35,8 @@ def imported(function: Any, setting: str) -> Any:
 
 
 def name_of(function: Any) -> str:
-    if isinstance(function, str):
-        return function.replace(":", ".").rpartition(".")[2]
+    if function is None or isinstance(function, str):
+        return str(function).replace(":", ".").rpartition(".")[2]
     function = getattr(function, "func", function)  # of a partial
     return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
 

@@ -1,3 +1,4 @@
+import importlib
 import os
 import sys
 from pathlib import Path
@@ -11,6 +12,8 @@ from safetensors.torch import save_file
 
 import dcapm
 from dcapm import cli
+from dcapm.run.runner import _Work
+from dcapm.store import writer
 from tests.networks import Awkward, tiny_bert
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -42,9 +45,9 @@ def real_data():
 def run(monkeypatch, capsys, tmp_path):
     """The real command line, in this process, writing to tmp_path/out."""
 
-    def command(*arguments, code=0):
+    def command(*arguments, code=0, out="out"):
         monkeypatch.setenv("HYDRA_FULL_ERROR", "0")
-        monkeypatch.setattr(sys, "argv", ["dcapm", *arguments, f"output_dir={tmp_path}/out"])
+        monkeypatch.setattr(sys, "argv", ["dcapm", *arguments, f"output_dir={tmp_path}/{out}"])
         try:
             cli.main()
             exit_code = 0
@@ -118,3 +121,46 @@ def bert_folder(tmp_path_factory):
     BertTokenizer({word: number for number, word in enumerate(words)}).save_pretrained(folder)
     tiny_bert(len(words)).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """A working folder for a user's modules. Calling it forgets them, as a new process would."""
+
+    def forget():
+        for name, module in list(sys.modules.items()):
+            if str(vars(module).get("__file__") if module else "").startswith(str(tmp_path)):
+                del sys.modules[name]
+        importlib.invalidate_caches()
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr("dcapm.report.sheet.save_sheet", lambda *_: None)
+    yield forget
+    forget()
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """Counts the maps that the runner stores and the scores that it computes."""
+    counts = {"maps": 0, "scores": 0}
+    save, keep = writer.save_map, _Work.keep
+
+    def saving(*arguments):
+        counts["maps"] += 1
+        return save(*arguments)
+
+    def keeping(self, metric, case, scores):
+        counts["scores"] += len(scores)
+        return keep(self, metric, case, scores)
+
+    monkeypatch.setattr(writer, "save_map", saving)
+    monkeypatch.setattr(_Work, "keep", keeping)
+
+    def since_last_time():
+        found = tuple(counts.values())
+        counts.update(maps=0, scores=0)
+        return found
+
+    return since_last_time

@@ -1,5 +1,6 @@
 """The examples in the README and the docs run, from a built wheel too."""
 
+import os
 import re
 import shlex
 import shutil
@@ -8,6 +9,7 @@ import sys
 import tomllib
 import zipfile
 
+import pandas as pd
 import pytest
 import torch
 from matplotlib import pyplot
@@ -20,6 +22,7 @@ import dcapm
 from dcapm import cli
 from dcapm.run import prepare
 from dcapm.run.config import read_config
+from dcapm.run.provenance import environment
 from tests.conftest import REAL_DATA, ROOT
 from tests.networks import Awkward
 
@@ -141,7 +144,7 @@ def installed(tmp_path_factory):
         shutil.copytree(ROOT / name, source / name)
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)
-    (source / "dcapm/methods/dimmed.py").write_text(blocks("docs/extending.md")[0])
+    (source / "dcapm/methods/dimmed.py").write_text(blocks("docs/extending.md")[-1])
     (source / "conf/method/dimmed.yaml").write_text(blocks("docs/extending.md", "yaml")[0])
     (source / "experiments/ig_steps.py").write_text(blocks("docs/tables.md")[0])
     build = "from setuptools.build_meta import build_wheel; build_wheel('.')"
@@ -159,7 +162,7 @@ def test_the_wheel_holds_its_data_files(installed):
 
 
 def test_a_new_method_is_two_files_and_the_wheel_runs_outside_the_checkout(installed, small):
-    sweep, table = commands("docs/extending.md")
+    *_, sweep, table = commands("docs/extending.md")
     code = f"""
 import sys, torch, dcapm, dcapm.cli
 from tests.networks import Function
@@ -174,6 +177,59 @@ print(dcapm.explain(Function(lambda x: (x**2).sum(1)), x, "dimmed", copies=2).at
     )
     assert done.stdout.splitlines()[-2:] == ["[10.0, 10.0]", "[[1.5, 3.0]]"], done.stderr
     assert "dimmed" in (installed / "outputs/tables/dimmed.tex").read_text()
+
+
+@pytest.fixture(scope="module")
+def tried(installed, tmp_path_factory):
+    """An empty folder in which the first part of docs/extending.md has run, on the wheel."""
+    folder = tmp_path_factory.mktemp("empty")
+    mine, *examples, _ = blocks("docs/extending.md")
+    (folder / "mine.py").write_text(mine)
+    save_file(Awkward().state_dict(), folder / "net.safetensors")
+    small = ["model=module", "model.factory=tests.networks:Awkward", "model.size=16"]
+    calls = [[*w, *small, "model.weights=net.safetensors"] for w in commands("docs/extending.md")]
+    code = f"""
+import sys, torch, dcapm.cli
+from tests.networks import Awkward
+assert dcapm.__file__.startswith({str(installed)!r})
+for sys.argv[1:] in {calls[:-2]}:
+    dcapm.cli.main()
+model, inputs = Awkward(), torch.rand(6, 3, 16, 16)
+{"".join(examples)}
+"""
+    env = os.environ | {"PYTHONPATH": str(installed)}
+    done = subprocess.run(
+        [sys.executable, "-P", "-c", code], cwd=folder, env=env, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return folder
+
+
+def test_a_function_reaches_a_table_by_both_routes(tried):
+    for name, ours in (("table.tex", "Mine"), ("outputs/tables/mine.tex", "dimmed")):
+        rows = re.findall(r"^\{\}(.*?) &", (tried / name).read_text(), re.MULTILINE)
+        assert rows == ["Method", ours, "DCAPM", "IG", "Grad-CAM"]
+    assert "peak_share" in set(pd.read_csv(tried / "outputs/tables/peaks.csv")["score"])
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_both_tables_compile(tried):
+    body = r"\begin{document}\input{table}\input{outputs/tables/mine}\end{document}"
+    (tried / "all.tex").write_text(r"\documentclass{article}\usepackage{booktabs,graphicx}" + body)
+    command = ["pdflatex", "-interaction=nonstopmode", "all.tex"]
+    done = subprocess.run(command, cwd=tried, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout
+
+
+def test_the_code_has_one_hash_in_a_checkout_and_in_its_wheel(installed):
+    code = "import torch, dcapm.run.provenance as p; print(p.environment(torch.device('cpu')))"
+    source = installed.with_name(installed.name.replace("installed", "source"))
+    checkout, wheel = (
+        subprocess.run([sys.executable, "-c", code], cwd=cwd, capture_output=True, text=True).stdout
+        for cwd in (source, installed)
+    )
+    assert checkout == wheel and "'captum': '" in wheel
+    assert environment(torch.device("cpu"))["code"] not in wheel  # which has two more files
 
 
 @pytest.mark.slow

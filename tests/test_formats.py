@@ -1,16 +1,23 @@
-"""What format 1 stored must open in every later release. Never regenerate tests/format1."""
+"""What a release stored must open in every later one. Never regenerate tests/format1 or 2."""
 
+import json
+import os
 import shutil
+from pathlib import Path
 
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from safetensors.torch import load_file
 
 import dcapm
+from dcapm.cli.tables import opened, paper
 from dcapm.models import mlp
 from dcapm.store import Store
 from dcapm.store.maps import read_scores
-from tests.conftest import ROOT
+from dcapm.study.report import build
+from tests.conftest import ROOT, save_photo
+from tests.test_published import assert_same_numbers, findings
 
 STORE = ROOT / "tests" / "format1"
 
@@ -40,3 +47,77 @@ def test_a_newer_format_is_refused(tmp_path):
     pq.write_table(table.drop_columns("format").append_column("format", [[3, 3]]), path)
     with pytest.raises(dcapm.DcapmError, match="needs a newer dcapm"):
         dcapm.load_results(tmp_path)
+
+
+OWN = ["model=module", "model.factory=small_net:Net", "model.weights=net.safetensors"]
+OWN += ["model.size=8", "metric=[diffid,entropy]"]
+FOLDER = ["dataset=folder", "dataset.path=photos", *OWN]
+
+
+@pytest.fixture
+def own(tmp_path, home):
+    """A user's network and photos, with two runs on the demo and two on the photos."""
+    shutil.copytree(STORE / "own", tmp_path, dirs_exist_ok=True)
+
+
+def test_repeating_a_run_of_format_1_adds_no_row_and_computes_nothing(own, run, work):
+    before = dcapm.load_results("demo")
+    for method in ("ig", "eg"):
+        assert "2 stored already" in run(*OWN, f"method={method}", "samples=2", out="demo")
+    after = dcapm.load_results("demo")
+    assert work() == (0, 0) and after["content"].notna().all()
+    same = before.columns.drop(["content", "format"])
+    pd.testing.assert_frame_equal(after[same], before[same])
+    assert len(pd.read_parquet("demo/rows")) == 4
+
+    run(*OWN, "method=saliency", out="demo")
+    run("table", out="demo")
+    table = pd.read_csv("demo/tables/sweep.csv")
+    assert table["block"].nunique() == 1 and table["row"].nunique() == 3 and set(table["n"]) == {2}
+
+
+def test_rows_of_format_1_are_not_taken_for_an_edited_networks(own, run, work, tmp_path, home):
+    helper = tmp_path / "small_helper.py"
+    original = helper.read_text()
+    helper.write_text(original.replace("tanh", "sin"))
+    run(*OWN, "method=ig", "samples=2", out="demo")
+    assert work()[0] == 2 and dcapm.load_results("demo")["outdated"].sum() == 4
+    helper.write_text(original)
+    home()
+    assert "2 stored already" in run(*OWN, "method=ig", "samples=2", out="demo")
+
+
+def test_rows_of_format_1_pair_with_new_ones_only_on_unchanged_photos(own, run, tmp_path):
+    save_photo(tmp_path / "photos" / "1.png", 99)
+    run(*FOLDER, "method=ig", out="folder")
+    rows = dcapm.load_results("folder").query("method != 'eg'").set_index(["method", "sample_id"])
+    assert list(rows.index[rows["outdated"]]) == [("saliency", "1.png")]
+    run("table", "method=ig,saliency", out="folder")
+    assert set(pd.read_csv("folder/tables/sweep.csv")["n"]) == {2}
+
+
+def test_two_runs_of_format_1_on_different_photos_do_not_pair(own, tmp_path):
+    for time, record in enumerate(sorted(tmp_path.glob("folder/runs/*"), key=Path.read_text)):
+        os.utime(record, (time, time))  # EG's first
+    assert not dcapm.load_results("folder")["outdated"].any()
+    path = next(tmp_path.glob("folder/rows/*saliency*"))
+    table = pq.read_table(path)
+    moved = [[table["score_start"][0].as_py() + 0.01]]
+    pq.write_table(
+        table.set_column(table.column_names.index("score_start"), "score_start", moved), path
+    )
+    assert list(dcapm.load_results("folder").query("outdated")["method"]) == ["eg"]
+
+
+def test_the_measures_of_format_1_give_their_tables():
+    chosen = paper(["squared", "dcapm_plus", "figure_07", "figure_14", "table_03", "table_04"])
+    found = findings(build(opened(STORE / "paper"), chosen, "quick"))["numbers"]
+    expected = json.loads((STORE / "paper" / "numbers.json").read_text("utf-8"))
+    found["squared"] = [line for line in found["squared"] if not line.startswith("Signs kept")]
+    assert_same_numbers({name: found[name] for name in expected}, expected)
+
+
+def test_a_measure_of_format_1_does_not_outlive_its_methods(monkeypatch):
+    monkeypatch.setattr("dcapm.methods.ig.REVISION", 99)
+    report = build(opened(STORE / "paper"), paper(["figure_07", "table_03"]), "quick")
+    assert not any(entry.content for entry in report.entries)

@@ -12,39 +12,12 @@ from safetensors.torch import load_file, save_file
 
 import dcapm
 from dcapm.methods import Method
-from dcapm.metrics import Metric
 from dcapm.metrics.registry import load_metrics
 from dcapm.options import choices
-from dcapm.store import writer
 from tests.conftest import ROOT, save_photo
 from tests.networks import Awkward
 
 IG = ["method=ig", "method.steps=3"]
-
-
-@pytest.fixture
-def work(monkeypatch):
-    """Counts the maps that the runner stores and the scores that it computes."""
-    counts = {"maps": 0, "scores": 0}
-    save, score = writer.save_map, Metric.score
-
-    def saving(*arguments):
-        counts["maps"] += 1
-        return save(*arguments)
-
-    def scoring(metric, case):
-        counts["scores"] += len(case)
-        return score(metric, case)
-
-    monkeypatch.setattr(writer, "save_map", saving)
-    monkeypatch.setattr(Metric, "score", scoring)
-
-    def since_last_time():
-        found = tuple(counts.values())
-        counts.update(maps=0, scores=0)
-        return found
-
-    return since_last_time
 
 
 def test_a_run_stores_what_the_python_api_gives(run, small, results, tmp_path):

@@ -62,7 +62,8 @@ def overrides(words: Iterable[str], sweep: bool) -> list[str]:
         else:
             found.append(_quoted(word, sweep))
     # The options of a user's function are in no file, so Hydra would want a + for each.
-    own = (f"metric.{OWN}.", *["method."] * (f"method={OWN}" in found))
+    methods = [name for word in found if word[:7] == "method=" for name in word[7:].split(",")]
+    own = (f"metric.{OWN}.", *["method."] * (OWN in methods))
     return [f"++{word}" if word.startswith(own) else word for word in found]
 
 
@@ -81,6 +82,7 @@ def _settings(only: type = object) -> list[str]:
     """The keys of all choices in all groups, or only those whose default has one type."""
     files = [read_conf("config")]
     files += [{group: read_conf(f"{group}/{name}")} for group in GROUPS for name in choices(group)]
+    files += [{group: read_conf(f"{group}/{OWN}")} for group in ("method", "metric")]
     return [k for file in files for k, value in flattened(file).items() if isinstance(value, only)]
 
 

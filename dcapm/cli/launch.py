@@ -17,7 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 from dcapm.cli.arguments import overrides
 from dcapm.cli.failures import FAILURE
 from dcapm.errors import DcapmError, cause
-from dcapm.options import CONF
+from dcapm.options import CONF, OWN, read_conf
 from dcapm.run.config import read_config
 
 loaded: dict[str, Any] = {}  # the datasets and models of the sweep in progress
@@ -57,7 +57,12 @@ def _job(composed: DictConfig) -> None:
     if sweep:
         print(f"Job {int(context.job.num) + 1}: {arguments}", flush=True)
     try:
-        failure = _run(OmegaConf.to_container(composed, resolve=True))
+        values: Any = OmegaConf.to_container(composed, resolve=True)
+        if sweep and "function" in (method := values["method"]) and method["name"] != OWN:
+            # Swept beside a user's function, a built-in method leaves that its options.
+            known = ("power", *read_conf(f"method/{method['name']}"))
+            values["method"] = {key: value for key, value in method.items() if key in known}
+        failure = _run(values)
     except (DcapmError, OSError, OmegaConfBaseException) as error:
         failure = str(error)
         print(f"Error: {failure}", file=sys.stderr)

@@ -8,6 +8,7 @@ from dcapm.errors import DcapmError, unknown
 from dcapm.features import KINDS, Kind
 from dcapm.metrics import Metric
 from dcapm.options import OWN, checked, choices, read_conf, select
+from dcapm.scores import RESERVED
 from dcapm.sources import name_of
 
 PRESETS = ("paper", "all", "none")
@@ -50,8 +51,8 @@ def load_metrics(
             key, given = OWN, {**given, "function": key}
         if key == OWN or "function" in given:
             name = name_of(given.get("function")) if key == OWN else key
-            if name in metrics or name in choices("metric"):
-                raise DcapmError(f"Two metrics are called {name!r}. Give yours another name.")
+            if name in (*metrics, *choices("metric"), *RESERVED):
+                raise DcapmError(f"There is a column {name!r} already. Give yours another name.")
             metrics[name] = _loaded(name, OWN, given, kind, scale)
             continue
         for name in members(key):

@@ -51,7 +51,7 @@ class Results:
         for side, run in runs.items():
             for rows in self.stored.matching(run.signature):
                 if not run.metrics or any(is_scored(rows, name).any() for name in run.metrics):
-                    setup = (rows["source"].iloc[0], rows["weights"].iloc[0])
+                    setup = (rows["data_source"].iloc[0], rows["weights"].iloc[0])
                     setups[setup][side] = rows
         fitting = [same_samples(s) for s in setups.values() if partly or len(s) == len(runs)]
         found = max(fitting, key=lambda sides: _evidence(sides, runs), default={})

@@ -88,7 +88,7 @@ class Stored:
         """A run's rows, with why each is `outdated_because`, and their present positions."""
         rows, record = as_frame(self.table(name)), self.last(name)
         source = record.get("source")
-        rows["source"] = source or rows["dataset_fingerprint"]
+        rows["data_source"] = source or rows["dataset_fingerprint"]
         revisions = {method: method_fact(method, "REVISION") for method in rows["method"].unique()}
         changed = (rows["method"] != OWN) & (rows["revision"] != rows["method"].map(revisions))
         reasons = {"the method has changed": changed.fillna(True)}
@@ -201,13 +201,13 @@ def every_row(stored: Stored, names: Iterable[str]) -> pd.DataFrame:
     """Current or not, as `load_results` gives them."""
     parts = [stored.marked(name) for name in names]
     if not parts:
-        parts = [as_frame(read_table(stored.store, [])).assign(source="", outdated_because="")]
+        parts = [as_frame(read_table(stored.store, [])).assign(data_source="", outdated_because="")]
     rows = pd.concat(parts, ignore_index=True)
     stale = [len(a) > len(b) for a, b in zip(rows["scores"], stored.valid(rows), strict=True)]
     why = rows.pop("outdated_because")
     why = why.mask((why == "") & np.array(stale, bool), "one of its metrics has changed")
     rows = rows.assign(outdated=why != "", outdated_because=why)
-    return spread(rows).drop(columns=["reasons", "source"])
+    return spread(rows).drop(columns=["reasons", "data_source"])
 
 
 def load_results(output_dir: str | Path = "outputs") -> pd.DataFrame:

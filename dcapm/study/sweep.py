@@ -44,7 +44,7 @@ def sweep_entries(
     groups: dict[tuple[Any, ...], list[Swept]] = defaultdict(list)
     for swept in chosen:
         first = swept.rows.iloc[0]
-        groups[first["source"], first["weights"], swept.run["scale"] == "smoke"].append(swept)
+        groups[first["data_source"], first["weights"], swept.run["scale"] == "smoke"].append(swept)
     titles = _labels([group[0] for group in groups.values()], blocks=True)
     results, blocks = Results(stored, ""), {}
     for title, group in zip(titles, groups.values(), strict=True):
@@ -109,7 +109,8 @@ def _chosen(stored: Stored, given: Given, sweep: bool) -> tuple[list[Swept], lis
     if not chosen:
         remedy = notes or ["Run a sweep, or set output_dir=."]
         raise DcapmError(" ".join([f"{stored.folder} holds no current rows of these.", *remedy]))
-    return sorted(chosen, key=_order), notes
+    typed = {name: place for place, name in enumerate(given.get("method", ()))}
+    return sorted(chosen, key=lambda s: (typed.get(s.run["method"], 0), _order(s))), notes
 
 
 def _is_number(value: Any) -> bool:
