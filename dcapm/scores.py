@@ -8,10 +8,13 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 # The names that a row takes for itself, and so a user's metric cannot have.
-RESERVED = """dataset model method sample_id input label predicted target status reason steps seconds
-stop_reason score_start score_end options scores label_name target_name group note run part record
-attribution content weights dataset_fingerprint scale precision device reference target_rule seed
-revision dataset_size position format power missing reasons outdated data_source""".split()  # noqa: SIM905
+RESERVED = (
+    *("dataset", "model", "method", "sample_id", "input", "label", "predicted", "target", "status"),
+    *("reason", "steps", "seconds", "stop_reason", "score_start", "score_end", "options", "scores"),
+    *("label_name", "target_name", "group", "note", "run", "part", "record", "attribution", "seed"),
+    *("content", "weights", "scale", "precision", "device", "reference", "revision", "position"),
+    *("format", "power", "missing", "reasons", "outdated", "data_source"),
+)
 
 
 class Score(TypedDict):

@@ -454,3 +454,13 @@ def test_failed_training_is_a_failure_and_not_missing_data(run, monkeypatch):
     monkeypatch.setattr("dcapm.models.checkpoints.train", lambda *_: float("inf"))
     text = run("tables", "table_10", "scale=smoke", code=1)
     assert "Failed (2):" in text and "Training diverged" in text
+
+
+def test_a_new_revision_spares_the_checkpoints_on_which_it_changes_nothing(tmp_path, monkeypatch):
+    each = imagenet("quick", "diffid").using("ig")
+    store(tmp_path, each, [1])
+    store(tmp_path, each.set(model="resnet50"), [1], weights="others")
+    monkeypatch.setattr("dcapm.methods.ig.REVISION", 99)
+    spared = {each.config.model["checkpoint"]: 1}
+    monkeypatch.setattr("dcapm.methods.ig.UNCHANGED_ON", spared, raising=False)
+    assert list(dcapm.load_results(tmp_path).query("outdated")["model"]) == ["resnet50"]

@@ -12,7 +12,11 @@ from dcapm.sources import name_of
 
 
 def load_method(
-    name: str | Callable[..., Any], kind: Kind, options: Mapping[str, Any], scale: str = ""
+    name: str | Callable[..., Any],
+    kind: Kind,
+    options: Mapping[str, Any],
+    scale: str = "",
+    checkpoint: Any = None,
 ) -> Method:
     """The method for inputs of one kind, with `options` over its defaults."""
     if callable(name):
@@ -37,7 +41,7 @@ def load_method(
     return Method(
         name_of(values["function"]) if name == OWN else name,
         function,
-        facts["REVISION"],
+        facts.get("UNCHANGED_ON", {}).get(checkpoint, facts["REVISION"]),
         values,
         power,
         facts.get("CAVEAT", ""),

@@ -71,7 +71,9 @@ class Spec:
 def specify(config: Config, any_metric: bool = False) -> Spec:
     """Check a config's method and metrics. `any_metric` takes the dataset to have dummies."""
     kind, options, wanted = dataset_kind(config.dataset), dict(config.method), config.metric or {}
-    method = load_method(options.pop("name"), kind, options, config.scale)
+    method = load_method(
+        options.pop("name"), kind, options, config.scale, config.model.get("checkpoint")
+    )
     skip = (wanted := dict(wanted)).pop("only_those_that_apply", False)
     known = PLANTED if any_metric or has_filler(config.dataset) else ()
     return Spec(config, kind, method, load_metrics(wanted, kind, config.scale, skip, known))

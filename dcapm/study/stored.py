@@ -89,9 +89,9 @@ class Stored:
         rows, record = as_frame(self.table(name)), self.last(name)
         source = record.get("source")
         rows["data_source"] = source or rows["dataset_fingerprint"]
-        revisions = {method: method_fact(method, "REVISION") for method in rows["method"].unique()}
-        changed = (rows["method"] != OWN) & (rows["revision"] != rows["method"].map(revisions))
-        reasons = {"the method has changed": changed.fillna(True)}
+        method = "".join(rows["method"][:1])
+        revision = record.get("revision") or method_fact(method, "REVISION") or 0
+        reasons = {"the method has changed": (rows["revision"] != revision) & (method != OWN)}
         if why := self.superseded(name):
             reasons[why] = True
         if source and source not in self._samples:
@@ -179,22 +179,24 @@ def _described(record: Record) -> Record:
     codes = {
         path: ("its function has changed", code) for path, code in record.get("code", {}).items()
     }
-    topics, signature = {}, None
+    topics, signature, revision = {}, None, None
     news = {source: dataset} | {digest("code", path): code for path, code in codes.items()}
     with suppress(DcapmError, ImportError):  # made with a choice that this version lacks
         spec = specify(read_config(config), any_metric=True)
+        revision = spec.method.revision
         training = spec.config.model["fine_tune"] and spec.config.dataset.get("training")
         topics[digest(source, spec.config.model, training)] = "the network has changed", weights
         if path := spec.method.options.get("function"):
             topics[digest("code", path)] = codes[path]
         topics[digest(source, signature := spec.signature)] = REPLACED, record["run"]
     if own := config["metric"].get(OWN):
-        revision = record["revisions"][name_of(own["function"])]
-        news[digest(own, weights)] = codes[own["function"]], revision
+        used = record["revisions"][name_of(own["function"])]
+        news[digest(own, weights)] = codes[own["function"]], used
     if labels := record.get("labels"):
         numbers = {name: -1 if number is None else number for name, number in labels.items()}
         news[digest("labels", source, weights)] = numbers
-    return {"source": source, "signature": signature, "topics": topics, "news": news}
+    facts = {"source": source, "signature": signature, "revision": revision}
+    return facts | {"topics": topics, "news": news}
 
 
 def every_row(stored: Stored, names: Iterable[str]) -> pd.DataFrame:
