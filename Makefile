@@ -36,6 +36,7 @@ report: $(READY)
 
 publish: $(READY)
 	$(BIN)/python run.py report --publish $(CHOICE)
+	$(BIN)/python -m tests.test_published
 
 bench: $(READY)
 	$(BIN)/python -m scripts.bench $(ARGS)

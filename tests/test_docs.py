@@ -77,6 +77,7 @@ def test_the_python_examples_run(page, workplace, run, small):
     run(*small, "method=saliency", "metric=diffid", "samples=2")
     (workplace / "out").rename(workplace / "outputs")
     names = {"dcapm": dcapm, "model": Awkward(), "inputs": torch.rand(2, 3, 16, 16)}
+    names["my_function"] = lambda model, inputs, target: inputs
     for code in blocks(page):
         exec(code, names)
         assert set(names["result"].status) == {"ok"} if "result" in names else len(names["rows"])

@@ -1,4 +1,4 @@
-"""The report from the shipped results. After `make publish`, run this file to pin it anew."""
+"""The report from the shipped results. `make publish` runs this file to pin it anew."""
 
 import io
 import json
