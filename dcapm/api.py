@@ -1,33 +1,31 @@
 """`explain` and `evaluate`: the methods and metrics on any module, with no Hydra."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from dcapm.batch import Batch, Maps, Normalisation, Setting, maps
-from dcapm.classifier import Classifier, Precision
+from dcapm.batch import Batch, Maps, maps
+from dcapm.caller import EXTRAS, Caller, Inputs, opened, tokens_of
+from dcapm.classifier import Precision
 from dcapm.errors import DcapmError
-from dcapm.inputs import Classes, kind_of, make_batch, with_filler
+from dcapm.inputs import Classes, with_filler
 from dcapm.methods import Method
 from dcapm.methods.registry import load_method
 from dcapm.metrics import Metric
 from dcapm.metrics.registry import PLANTED, Wanted, load_metrics
-from dcapm.network.hooks import frozen
-from dcapm.options import Count, Seed, convert
+from dcapm.objective import Output, agree, centred, pick
+from dcapm.options import Seed, convert
 from dcapm.pipeline import assess
 from dcapm.result import Result
 from dcapm.scores import Row, score_columns
+from dcapm.sources import open_parameters
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MeanAndStd = tuple[Sequence[float], Sequence[float]]
-# A batch, or what a Hugging Face tokenizer or image processor returns.
-Inputs = Tensor | Mapping[str, Any]
-EXTRAS = ("attention_mask", "special_tokens_mask", "labels", "normalisation")
 
 
 def explain(
@@ -41,6 +39,7 @@ def explain(
     special_tokens_mask: Tensor | None = None,
     labels: Classes = None,
     normalisation: MeanAndStd | None = None,
+    output: Output = None,
     seed: int = 42,
     precision: Precision = "fp32",
     batch_size: int | Literal["auto"] = "auto",
@@ -50,49 +49,44 @@ def explain(
     """Attribute the logit of `target` (by default the predicted class) to a batch of inputs.
 
     `method` is a name, or a function `(model, inputs, target, **options)` that returns maps.
-    `reference` is zero unless given. For `eg`, `rfa` and `lpi` it is the training inputs to draw
-    from. `options` are the keys of `conf/method/<method>.yaml`. The model and the inputs are left
-    as they were.
+    `reference` is by default zero, and for a text a neutral token. For `eg`, `rfa` and `lpi` it is
+    the training inputs to draw from. `options` are the keys of `conf/method/<method>.yaml`. The
+    model and the inputs are left as they were.
     """
-    given = _extras(attention_mask, special_tokens_mask, labels, normalisation)
-    encodings, seed = getattr(inputs, "encodings", None), convert(Seed, seed, "seed")
-    inputs, extras = _unpacked(inputs, given)
-    with _opened(model, precision, batch_size) as net:
-        kind = kind_of(net, inputs, extras["attention_mask"])
-        chosen = load_method(method, kind, options)
-        if reference is not None and chosen.with_reference:
-            chosen = load_method(method, kind, chosen.with_reference | options)
-        on_gpu = net.device is not None and net.device.type == "cuda"
-        if chosen.one_pass and len(inputs) < (1000 if on_gpu else 16):
-            net.accelerate = False  # the copy would cost more than it saves
-        setting = _setting(net, inputs, chosen, reference, seed, extras, trace)
-        batch = _batch(
-            net, inputs, setting, target, None if chosen.needs_pool else reference, extras
+    given = _extras(attention_mask, special_tokens_mask, labels, normalisation, output)
+    seed = convert(Seed, seed, "seed")
+    passed = given | {"trace": trace or None, "batch_size": batch_size != "auto" or None}
+    if clash := {k for k, v in passed.items() if v is not None} & open_parameters(method):
+        raise DcapmError(
+            f"{min(clash)} is an argument of explain, and also of your function. Give the "
+            "function its own with functools.partial."
         )
-        if chosen.needs_unit_range:
-            pictures = batch.setting.normalisation.undo(batch.inputs)
-            if pictures.min() < -1e-3 or pictures.max() > 1 + 1e-3:
-                raise DcapmError(
-                    f"{method} works on pictures in [0, 1], and these are not. Say how they were "
-                    "normalised: normalisation=(mean, std)."
-                )
-        found = chosen.explain(net, batch)
+    with opened(model, inputs, given, precision, batch_size) as caller:
+        net, chosen = caller.net, caller.method(method, options, reference is not None)
+        on_gpu = net.device is not None and net.device.type == "cuda"
+        if chosen.one_pass and len(caller.given) < (1000 if on_gpu else 16):
+            net.hurried, net.accelerate = net.accelerate, False  # a copy would not pay
+        batch = caller.batch(target, None if chosen.needs_pool else reference, seed, trace)
+        found = chosen.explain(net, caller.suited(batch, chosen, reference))
     if found.failed.any():
         raise DcapmError(
             "The model's logit or the map is NaN or infinite for the inputs at "
             f"{found.failed.nonzero()[:, 0].tolist()}."
         )
+    outcome = {"target": batch.target, "status": found.status}
+    outcome["attribution"] = caller.theirs(found.attribution)
     return Result(
-        **_moved({"target": batch.target, "status": found.status} | vars(found), inputs.device),
+        **_moved(vars(found) | outcome, caller.given.device),
         method=method,
         options={k: v for k, v in chosen.all_options.items() if v is not method},
         seed=seed,
         precision=precision,
         reference=reference,
-        extras=extras,
+        extras=caller.extras,
         kind=batch.features.kind,
-        inputs=inputs.detach().clone(),
-        tokens=[text.tokens for text in encodings] if encodings else None,
+        channels_last=caller.channels_last,
+        inputs=caller.given.detach().clone(),
+        tokens=tokens_of(model, inputs, caller.given),
         classes=getattr(getattr(model, "config", None), "id2label", None),
     )
 
@@ -109,6 +103,7 @@ def evaluate(
     special_tokens_mask: Tensor | None = None,
     labels: Classes = None,
     normalisation: MeanAndStd | None = None,
+    output: Output = None,
     filler: Tensor | None = None,
     redrawn: Tensor | None = None,
     seed: int | None = None,
@@ -123,120 +118,99 @@ def evaluate(
     """
     import pandas as pd
 
-    given = _extras(attention_mask, special_tokens_mask, labels, normalisation)
-    rows, _ = rows_for(
-        model, inputs, result, metrics, given, target, reference, seed, batch_size, filler, redrawn
-    )
+    given = _extras(attention_mask, special_tokens_mask, labels, normalisation, output)
+    ours = result if isinstance(result, Result) else None
+    if ours:
+        given = ours.extras | {name: value for name, value in given.items() if value is not None}
+        target, seed = (
+            ours.target if target is None else target,
+            ours.seed if seed is None else seed,
+        )
+        if reference is None and not load_method(ours.method, ours.kind, ours.options).needs_pool:
+            reference = ours.reference
+    with opened(model, inputs, given, ours.precision if ours else "fp32", batch_size) as caller:
+        if ours:
+            _require_same_inputs(caller.given, ours.inputs)
+        shared = shared_by(caller, metrics, target, reference, seed, filler, redrawn)
+        rows = shared.rows(result)
     columns = [{"status": row["status"]} | score_columns(row["scores"]) for row in rows]
     return pd.DataFrame(columns).drop(columns="reasons")
 
 
-def rows_for(
-    model: nn.Module,
-    inputs: Inputs,
-    result: Result | Tensor,
-    metrics: Wanted,
-    given: dict[str, Any],
-    target: Classes,
-    reference: Tensor | float | None,
-    seed: int | None,
-    batch_size: int | Literal["auto"],
-    *planted: Tensor | None,
-) -> tuple[list[Row], list[Metric]]:
+class Shared(NamedTuple):
+    """What all maps of the same inputs are scored with."""
+
+    caller: Caller
+    batch: Batch
+    metrics: list[Metric]
+    reference: Any  # as given
+
+    def rows(self, given: Method | Result | Tensor, reference: Any = None) -> list[Row]:
+        """Of a method with its own `reference` if it has one, of a result, or of bare maps."""
+        caller, batch, net, found = self.caller, self.batch, self.caller.net, None
+        if isinstance(given, Method):
+            method, reference = given, self.reference if reference is None else reference
+        elif isinstance(given, Result):
+            _require_same_inputs(caller.given, given.inputs)
+            method, reference = (
+                load_method(given.method, given.kind, given.options),
+                given.reference,
+            )
+            found = _confirmed(caller, batch, method, given)
+        else:
+            method, reference = Method("maps"), self.reference
+            found = maps(batch.fitted(caller.ours(given, True), "The maps"), net.score(batch), 0)
+        if reference is not self.reference and not method.needs_pool:
+            origin = caller.batch(batch.target, reference, batch.setting.seed).reference
+            batch = batch.replace(origin=origin)
+        return assess(net, method, self.metrics, caller.suited(batch, method, reference), found)
+
+
+def shared_by(
+    caller: Caller, metrics: Wanted, target: Classes, reference: Any, seed: Any, *planted: Any
+) -> Shared:
     """`planted` are the filler and the redrawn inputs."""
-    inputs, extras = _unpacked(inputs, given)
-    ours = result if isinstance(result, Result) else None
-    with _opened(model, ours.precision if ours else "fp32", batch_size) as net:
-        method, pool = Method("maps"), None
-        if ours:
-            if len(inputs) != len(ours.target):
-                raise DcapmError(f"There are {len(inputs)} inputs but {len(ours.target)} maps.")
-            extras = ours.extras | {name: v for name, v in extras.items() if v is not None}
-            method, pool = load_method(ours.method, ours.kind, ours.options), ours.reference
-            reference = pool if reference is None and not method.needs_pool else reference
-            target = ours.target if target is None else target
-        seed = convert(Seed, (ours.seed if ours else 42) if seed is None else seed, "seed")
-        setting = _setting(net, inputs, method, pool, seed, extras)
-        batch = with_filler(_batch(net, inputs, setting, target, reference, extras), *planted)
-        known = [name for name in PLANTED if getattr(batch, name) is not None]
-        chosen = load_metrics(metrics, batch.features.kind, known=known)
-        found = batch.fitted(ours.attribution if ours else result, "The maps")
-        if not ours:
-            return assess(net, method, chosen, batch, maps(found, net.score(batch), 0)), chosen
-        if not torch.equal(batch.target.cpu(), ours.target.cpu()):
-            raise DcapmError("The result explains other classes than target= names.")
-        fields = _moved({n: getattr(ours, n) for n in Maps.__dataclass_fields__}, found.device)
-        return assess(net, method, chosen, batch, Maps(**fields)), chosen
+    batch = caller.batch(target, reference, convert(Seed, 42 if seed is None else seed, "seed"))
+    batch = with_filler(batch, *(caller.ours(each, maps=True) for each in planted))
+    known = [name for name in PLANTED if getattr(batch, name) is not None]
+    return Shared(caller, batch, load_metrics(metrics, caller.kind, known=known), reference)
+
+
+def _require_same_inputs(given: Tensor, explained: Tensor) -> None:
+    if len(given) != len(explained):
+        raise DcapmError(f"There are {len(given)} inputs but {len(explained)} maps.")
+    given, explained = (each.detach().cpu().double() for each in (given, explained))
+    if given.shape != explained.shape or not torch.allclose(given, explained, 1e-5, 1e-7):
+        raise DcapmError(
+            "These are not the inputs that were explained, or not in their order: pass "
+            "result.inputs. To score the maps on other inputs, pass result.attribution."
+        )
+
+
+def _confirmed(caller: Caller, batch: Batch, method: Method, result: Result) -> Maps:
+    """A result's maps, if this model gives the scores that they explain."""
+    net, device = caller.net, batch.inputs.device
+    if not torch.equal(batch.target, result.target.to(device)):
+        raise DcapmError("The result explains other classes than these. Pass its target=.")
+    if result.seed != batch.setting.seed:
+        raise DcapmError(f"The result has another seed. Pass its seed={result.seed}.")
+    logits = net.logits(batch.inputs, batch.context)
+    score = (centred if method.centres and net.output == "softmax" else pick)(logits, batch.target)
+    # Beside all logits, whose size says what rounding is.
+    both = (torch.cat([logits.flatten(), each.to(logits)]) for each in (score, result.score_start))
+    if not agree(next(both), next(both), net.coarse or result.precision == "mixed"):
+        raise DcapmError(
+            "This model, with these masks and this output=, does not give the scores that the "
+            "result explains. To score the maps on another model, pass result.attribution."
+        )
+    fields = {name: getattr(result, name) for name in Maps.__dataclass_fields__}
+    return Maps(**_moved(fields | {"attribution": caller.ours(result.attribution)}, device))
 
 
 def _extras(*values: Any) -> dict[str, Any]:
     return dict(zip(EXTRAS, values, strict=True))
 
 
-def _unpacked(inputs: Inputs, extras: dict[str, Any]) -> tuple[Tensor, dict[str, Any]]:
-    """The tensor in a Hugging Face batch, and `extras` with the masks that it brings."""
-    if isinstance(inputs, Tensor):
-        return inputs, extras
-    if not isinstance(inputs, Mapping):
-        raise DcapmError(
-            f"inputs must be a torch.Tensor, or what a tokenizer or an image processor returns, "
-            f"not a {type(inputs).__name__}."
-        )
-    names = [name for name in ("input_ids", "pixel_values") if name in inputs]
-    if len(names) != 1 or not isinstance(inputs[names[0]], Tensor):
-        raise DcapmError(
-            "inputs must hold either input_ids or pixel_values, as a tensor: call the tokenizer "
-            "or the image processor with return_tensors='pt'."
-        )
-    if "token_type_ids" in inputs and (inputs["token_type_ids"] == 1).any():
-        raise DcapmError(
-            "These are pairs of texts, and the model would not be given their token_type_ids. "
-            "Explain a module that adds them: forward(embeddings, attention_mask)."
-        )
-    masks = ("attention_mask", "special_tokens_mask")
-    return inputs[names[0]], extras | {n: inputs.get(n) for n in masks if extras[n] is None}
-
-
 def _moved(fields: dict[str, Any], device: torch.device) -> dict[str, Any]:
     tensors = {n: v.to(device).contiguous() for n, v in fields.items() if isinstance(v, Tensor)}
     return fields | tensors
-
-
-@contextmanager
-def _opened(model: nn.Module, precision: str, batch_size: int | str) -> Iterator[Classifier]:
-    if not isinstance(model, nn.Module):
-        raise DcapmError(f"model must be a torch.nn.Module, not a {type(model).__name__}.")
-    size = convert(Count | Literal["auto"], batch_size, "batch_size")
-    with frozen(model):
-        yield Classifier(model, convert(Precision, precision, "precision"), size)
-
-
-def _setting(
-    net: Classifier,
-    inputs: Tensor,
-    method: Method,
-    pool: Any,
-    seed: int,
-    extras: dict[str, Any],
-    trace: bool = False,
-) -> Setting:
-    if method.needs_pool and getattr(pool, "shape", ())[1:] != inputs.shape[1:]:
-        raise DcapmError(
-            f"{method.name} draws its references from training inputs: pass some as "
-            f"reference=, in a tensor of shape (M, {', '.join(map(str, inputs.shape[1:]))})."
-        )
-    device = net.device or inputs.device
-    pool = torch.as_tensor(pool).detach().to(device, inputs.dtype) if method.needs_pool else None
-    return Setting(seed, Normalisation.of(extras["normalisation"]), pool, trace)
-
-
-def _batch(
-    net: Classifier,
-    inputs: Tensor,
-    setting: Setting,
-    target: Classes,
-    reference: Tensor | float | None,
-    extras: dict[str, Any],
-) -> Batch:
-    given = {name: value for name, value in extras.items() if name != "normalisation"}
-    return make_batch(net, inputs, setting, target, reference, **given)

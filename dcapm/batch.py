@@ -17,6 +17,13 @@ from dcapm.features import Features
 from dcapm.hashing import generator, seed_from
 
 NO_LABEL = -1
+PROMISE = 0.05  # how far a complete map's sum may be from the change in score
+INCOMPLETE = "incomplete"
+LOST = ("empty", "failed")  # the statuses of samples that have no map to score
+
+
+class ByName(dict[str, Any]):
+    """In `Rows`, more fields."""
 
 
 @dataclass
@@ -34,6 +41,8 @@ class Rows:
         def take(value: Any) -> Any:
             if isinstance(value, list):
                 return value[numbers] if isinstance(numbers, slice) else [value[n] for n in numbers]
+            if isinstance(value, ByName):
+                return ByName({name: take(each) for name, each in value.items()})
             return value[index] if isinstance(value, Tensor | Rows) else value
 
         return self.replace(**{name: take(value) for name, value in vars(self).items()})
@@ -56,6 +65,8 @@ class Rows:
                 return torch.cat(values)
             if isinstance(first, list):
                 return [item for value in values for item in value]
+            if isinstance(first, ByName):
+                return ByName({name: joined([each[name] for each in values]) for name in first})
             return first.join(values) if isinstance(first, Rows) else first
 
         if len(parts) == 1:
@@ -130,6 +141,18 @@ class Chance:
 
 
 @dataclass
+class Context(Rows):
+    """What a model of texts is called with, besides their embeddings."""
+
+    mask: Tensor  # (N, T): false for padding
+    ids: Tensor | None
+    keywords: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        self.keywords = ByName(self.keywords)
+
+
+@dataclass
 class Batch(Rows):
     """Inputs to explain, on the network's device."""
 
@@ -143,6 +166,8 @@ class Batch(Rows):
     index: list[int]  # each sample's number for the caller: streams return samples out of order
     features: Features
     setting: Setting
+    context: Context | None = None
+    origin: Tensor | None = None  # the method's reference, if the metrics have another
     filler: Tensor | None = None  # (N, F): true for features that are known to be dummies
     redrawn: Tensor | None = None  # the inputs, with other values in those
 
@@ -150,8 +175,8 @@ class Batch(Rows):
     def attention_mask(self) -> Tensor | None:
         return self.present if self.features.padded else None
 
-    def mask_of(self, rows: Tensor | slice) -> Tensor | None:
-        return self.present[rows] if self.features.padded else None
+    def context_of(self, rows: Tensor | slice) -> Context | None:
+        return None if self.context is None else self.context[rows]
 
     def stream(self, row: int, *purpose: str | int) -> torch.Generator:
         """One sample's random stream for one purpose."""
@@ -214,6 +239,8 @@ class Maps(Rows):
     score_end: Tensor  # NaN where the method has no end point
     note: list[str]
     trace: list[dict[str, Tensor] | None]
+    gap: Tensor | None = None  # |`miss`| over the change, before any power
+    short: list[bool] | None = None  # whether a map that promises its sum misses it
 
     @property
     def failed(self) -> Tensor:
@@ -221,8 +248,21 @@ class Maps(Rows):
 
     @property
     def status(self) -> list[str]:
-        peaks = self._peak().tolist()
-        return ["failed" if not math.isfinite(p) else "ok" if p else "empty" for p in peaks]
+        good = (INCOMPLETE if short else "ok" for short in self.short or [False] * len(self))
+        pairs = zip(self._peak().tolist(), good, strict=True)
+        return ["failed" if not math.isfinite(p) else word if p else "empty" for p, word in pairs]
+
+    def miss(self) -> Tensor:
+        """The map's sum less the change in score. NaN where there is no end point."""
+        total = self.attribution.flatten(1).sum(1, dtype=torch.float64)
+        return total - (self.score_start.double() - self.score_end.double())
+
+    def incomplete(self, coarse: bool) -> Tensor:
+        """Where the sum is further off than `PROMISE`, and than the scores' rounding explains."""
+        rounding = (1e-2 if coarse else 1e-5) * (self.score_start.abs() + self.score_end.abs())
+        return self.miss().abs() > rounding.maximum(
+            PROMISE * (self.score_start - self.score_end).abs()
+        )
 
     def raised(self, power: float) -> "Maps":
         """To a power, with their signs. In float64 if float32 would lose them."""

@@ -7,15 +7,17 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from dcapm.batch import Batch
+from dcapm.batch import Batch, Context
 from dcapm.errors import DcapmError, out_of_memory
 from dcapm.hashing import generator
 from dcapm.network.accelerate import accelerated
+from dcapm.network.checks import random_state, require_logits, require_steady
 from dcapm.network.devices import require_bfloat16, rows_that_fit
 from dcapm.network.embeddings import OnEmbeddings, reads_text
 from dcapm.network.hooks import hooked
 from dcapm.network.replay import Replay, Work
-from dcapm.objective import logits_of, pick, require_logits
+from dcapm.network.wrappers import plainly
+from dcapm.objective import Output, Reader, pick
 
 Precision = Literal["fp32", "mixed"]
 
@@ -36,9 +38,10 @@ class Classifier:
         precision: Precision = "fp32",
         batch_size: int | Literal["auto"] = "auto",
         accelerate: bool = True,
+        output: Output = None,
     ) -> None:
         self.network = OnEmbeddings(network) if reads_text(network) else network
-        self.precision, self.batch_size = precision, batch_size
+        self.precision, self.batch_size, self.output = precision, batch_size, output
         weights = [weight for weight in network.parameters() if weight.is_floating_point()]
         self.device = weights[0].device if weights else None
         self.dtype = weights[0].dtype if weights else None
@@ -50,7 +53,8 @@ class Classifier:
         self.accelerate = accelerate and large and self.dtype == torch.float32
         self._fast: nn.Module | None = None
         self._replay = Replay()
-        self._checked = False
+        self._read, self._checked = Reader(), False
+        self.hurried = False  # whether the caller needs only a pass or two
         self.bare = False  # whether the last pass was just `network(points)`
         self._expected: dict[str, int] = {}
         self.passes = 0  # inputs that have gone through the network
@@ -61,13 +65,6 @@ class Classifier:
     def expect_class(self, name: str, number: int) -> None:
         """Have the next pass confirm that the class exists, which saves a pass just for that."""
         self._expected[name] = number
-
-    def embedded(self, ids: Tensor) -> Tensor:
-        embed: Any = getattr(self.network, "get_input_embeddings", None)
-        if embed is None:
-            raise DcapmError("The model has no get_input_embeddings(): pass embeddings, not ids.")
-        found: Tensor = embed()(ids)
-        return found.to(torch.promote_types(found.dtype, torch.float32))
 
     def rows_per_pass(self, shape: tuple[int, ...]) -> int:
         """How many inputs of this shape go through the network at once."""
@@ -80,16 +77,16 @@ class Classifier:
             flat = torch.arange(start, min(start + size, total), device=batch.inputs.device)
             yield flat // variants, flat % variants
 
-    def logits(self, points: Tensor, attention_mask: Tensor | None = None) -> Tensor:
-        def work(points: Tensor, mask: Tensor | None) -> tuple[Tensor]:
+    def logits(self, points: Tensor, context: Context | None = None) -> Tensor:
+        def work(points: Tensor, context: Context | None) -> tuple[Tensor]:
             with torch.no_grad():
-                return (self._forward(points, mask),)
+                return (self._forward(points, context),)
 
-        return self._plain_passes("logits", work, points, attention_mask)[0]
+        return self._plain_passes("logits", work, points, context)[0]
 
     def score(self, batch: Batch, points: Tensor | None = None) -> Tensor:
         """The target's logit at `points`, by default the inputs."""
-        logits = self.logits(batch.inputs if points is None else points, batch.attention_mask)
+        logits = self.logits(batch.inputs if points is None else points, batch.context)
         return pick(logits, batch.target)
 
     def gradient(
@@ -101,21 +98,21 @@ class Classifier:
     ) -> tuple[Tensor, Tensor]:
         """The score `of(logits, target)` and its gradient. Point i belongs to sample `rows[i]`."""
 
-        def work(points: Tensor, mask: Tensor | None, target: Tensor) -> tuple[Tensor, ...]:
+        def work(points: Tensor, context: Context | None, target: Tensor) -> tuple[Tensor, ...]:
             with torch.enable_grad():
-                leaf, logits = self._tracked(points, mask)
+                leaf, logits = self._tracked(points, context)
                 score = of(logits, target)
                 return score.detach(), input_gradient(score, leaf)
 
         score, gradient = self._plain_passes(
-            of, work, points, batch.mask_of(rows), batch.target[rows]
+            of, work, points, batch.context_of(rows), batch.target[rows]
         )
         return score, gradient
 
     def differentiate(
         self,
         points: Tensor,
-        attention_mask: Tensor | None,
+        context: Context | None,
         work: Callable[[slice, Tensor, Tensor], tuple[Tensor, ...]],
         watch: Callable[[], Any] | None = None,
     ) -> tuple[Tensor, ...]:
@@ -125,36 +122,36 @@ class Classifier:
         """
 
         def run(rows: slice) -> tuple[Tensor, ...]:
-            mask = None if attention_mask is None else attention_mask[rows]
+            part = None if context is None else context[rows]
             with torch.enable_grad():
-                leaf, logits = self._tracked(points[rows], mask, watch)
-                return tuple(part.detach() for part in work(rows, leaf, logits))
+                leaf, logits = self._tracked(points[rows], part, watch)
+                return tuple(each.detach() for each in work(rows, leaf, logits))
 
         return self._chunked(run, points)
 
-    def plain_logits(self, points: Tensor, attention_mask: Tensor | None) -> Tensor:
+    def plain_logits(self, points: Tensor, context: Context | None) -> Tensor:
         """One pass of the plain network, in the caller's grad mode, for another library's hooks."""
-        return self._forward(points, attention_mask, nullcontext)
+        return self._forward(points, context, nullcontext)
 
     def _tracked(
-        self, points: Tensor, mask: Tensor | None, watch: Callable[[], Any] | None = None
+        self, points: Tensor, context: Context | None, watch: Callable[[], Any] | None = None
     ) -> tuple[Tensor, Tensor]:
         leaf = points.detach().requires_grad_()
-        logits = self._forward(leaf, mask, watch)
+        logits = self._forward(leaf, context, watch)
         if not logits.requires_grad:
             raise DcapmError(NO_GRADIENT)
         return leaf, logits
 
     def _plain_passes(
-        self, name: Hashable, work: Work, points: Tensor, mask: Tensor | None, *more: Tensor
+        self, name: Hashable, work: Work, points: Tensor, context: Context | None, *more: Tensor
     ) -> tuple[Tensor, ...]:
-        """Join `work(points, mask, *more)` over chunks. It must depend on nothing else."""
+        """Join `work(points, context, *more)` over chunks. It must depend on nothing else."""
 
         def run(rows: slice) -> tuple[Tensor, ...]:
             rest = [tensor[rows] for tensor in more]
             # A replay runs no Python, so it would skip the check of a class.
-            if mask is not None or not points.is_cuda or self._expected:
-                return work(points[rows], None if mask is None else mask[rows], *rest)
+            if context is not None or not points.is_cuda or self._expected:
+                return work(points[rows], None if context is None else context[rows], *rest)
             return self._replay(name, lambda x, *rest: work(x, None, *rest), points[rows], *rest)
 
         return self._chunked(run, points)
@@ -182,14 +179,14 @@ class Classifier:
         return tuple(torch.cat(column) for column in zip(*parts, strict=True))
 
     def _forward(
-        self, points: Tensor, mask: Tensor | None, watch: Callable[[], Any] | None = None
+        self, points: Tensor, context: Context | None, watch: Callable[[], Any] | None = None
     ) -> Tensor:
-        mixed = self.precision == "mixed"
+        mixed, drawn = self.precision == "mixed", None if self._checked else random_state(points)
 
-        def probe(network: nn.Module, inputs: Tensor) -> Tensor:
-            with torch.no_grad():
-                masks = None if mask is None else mask[:1].expand(len(inputs), -1)
-                return self._call(network, inputs, masks)
+        def probe(network: nn.Module, inputs: Tensor, tracked: bool = False) -> Tensor:
+            first = None if context is None else context[[0] * len(inputs)]
+            with torch.set_grad_enabled(tracked), torch.jit.optimized_execution(False):
+                return self._call(network, inputs.detach().requires_grad_(tracked), first)
 
         if self.accelerate and not watch:
             self.accelerate = False
@@ -199,37 +196,51 @@ class Classifier:
             self._fast = accelerated(self.network, lambda network: probe(network, noise), mixed)
             if self._fast is not None:
                 self._replay.may_record = not any(map(hooked, self._fast.modules()))
+        plain = watch is not None or self._fast is None
         with torch.autocast(points.device.type, torch.bfloat16, enabled=mixed):
-            if watch:
-                with watch():
-                    logits = self._call(self.network, points, mask)
-            else:
-                logits = self._call(self._fast or self.network, points, mask)
+            logits = self._call(self.network if plain else self._fast, points, context, watch)
         while self._expected:
             name, number = self._expected.popitem()
             if number >= (count := logits.shape[1]):
                 raise DcapmError(f"{name} holds {number}, but the classes are 0 to {count - 1}.")
         if not self._checked:
-            require_logits(logits.detach(), lambda: probe(self.network, points[:1] + 0.37))
+            first = points[:1].detach()
+            # A fast copy has given the same logits twice. A short call is spared two more passes.
+            if self._fast is None and (not self.hurried or drawn != random_state(points)):
+                require_steady(lambda: probe(self.network, first), self.coarse)
+            if self.output != "value":
+                require_logits(logits.detach(), lambda by: probe(self.network, first + by, True))
             self._checked = True
         return logits
 
-    def _call(self, network: nn.Module, points: Tensor, mask: Tensor | None) -> Tensor:
-        # Channels-last weights carry their layout on to the activations. The copy also shields
-        # the points from a network that works in place.
-        inputs = points.to(self.dtype or points.dtype, copy=True)
+    def _call(
+        self, network: Any, points: Tensor, context: Context | None, watch: Any = None
+    ) -> Tensor:
+        def call(points: Tensor) -> Any:
+            # Channels-last weights carry their layout on to the activations. The copy also shields
+            # the points from a network that works in place.
+            inputs = points.to(self.dtype or points.dtype, copy=True)
+            if context is None:
+                return network(inputs)
+            if isinstance(network, OnEmbeddings):
+                return network(inputs, context=context)
+            return network(inputs, **context.keywords | {"attention_mask": context.mask.long()})
+
+        def watched() -> Any:
+            with (watch or nullcontext)():
+                return call(points)
+
         try:
-            output = (
-                network(inputs) if mask is None else network(inputs, attention_mask=mask.long())
-            )
+            with plainly():
+                output = self._read.of(watched, lambda: call(points.detach().requires_grad_()))
         except (RuntimeError, ValueError) as error:
             error.add_note(
-                f"dcapm called the model on a batch of shape {tuple(inputs.shape)}. Inputs need "
+                f"dcapm called the model on a batch of shape {tuple(points.shape)}. Inputs need "
                 "their batch dimension first, and pictures are (N, C, H, W)."
             )
             raise
-        logits = logits_of(output, len(points)).to(points.dtype)
-        self.bare = logits is output and mask is None and not self.coarse
+        logits = self._read(output, len(points)).to(points.dtype)
+        self.bare = logits is output and context is None and not self.coarse
         return logits
 
 

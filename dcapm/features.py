@@ -11,13 +11,11 @@ Per-feature tensors are (N, F). What differs between kinds is asked of these cla
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor
 from torch.nn import functional
-
-from dcapm.errors import DcapmError
 
 Kind = Literal["picture", "text", "table"]
 
@@ -82,10 +80,6 @@ class Features:
         """What Insertion starts from."""
         return reference
 
-    def roles(self, every: Tensor, attention: Any, special: Any) -> tuple[Tensor, Tensor]:
-        """Which of `every` feature are real, and which of those a metric may remove."""
-        return every, every
-
     def real(self, present: Tensor) -> Tensor | slice:
         """The index of one input without its padding."""
         return slice(None)
@@ -149,22 +143,6 @@ class Tokens(Features):
             up=lambda cells: cells.expand(-1, *self.shape),
             down=lambda values: values.sum(1, keepdim=True),
         )
-
-    def roles(self, every: Tensor, attention: Any, special: Any) -> tuple[Tensor, Tensor]:
-        if len(self.shape) != 2:
-            raise DcapmError("Texts must be token ids (N, T) or embeddings (N, T, D).")
-        for name, mask in (("attention_mask", attention), ("special_tokens_mask", special)):
-            if mask is not None and mask.shape != every.shape:
-                raise DcapmError(
-                    f"{name} must have shape {tuple(every.shape)}, not {tuple(mask.shape)}."
-                )
-        present = every if attention is None else attention.to(every.device) != 0
-        if not present.any(1).all():
-            raise DcapmError("attention_mask leaves a text with no token.")
-        if special is None:  # the first and last tokens, as in BERT and RoBERTa
-            position = present.cumsum(1)
-            special = (position == 1) | (position == position[:, -1:])
-        return present, present & (special.to(every.device) == 0)
 
     def real(self, present: Tensor) -> Tensor | slice:
         return present

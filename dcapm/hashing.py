@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -30,3 +31,8 @@ def seed_from(*parts: Any) -> int:
 def generator(*parts: Any) -> torch.Generator:
     """A random stream that depends on `parts` alone. On the CPU, so every device draws the same."""
     return torch.Generator().manual_seed(seed_from(*parts))
+
+
+def seeded(names: Iterable[str], seed: int | str) -> list[str]:
+    """A shuffle that is the same on every machine and in every library version."""
+    return sorted(names, key=lambda name: digest(seed, name))

@@ -1,17 +1,18 @@
 """From a caller's tensors to a checked `Batch`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dcapm.batch import NO_LABEL, Batch, Chance, Setting
+from dcapm.batch import NO_LABEL, Batch, Chance, Context, Setting
 from dcapm.classifier import Classifier
 from dcapm.errors import DcapmError
 from dcapm.features import KINDS, Kind
-from dcapm.network.embeddings import OnEmbeddings
+from dcapm.network.embeddings import OnEmbeddings, takes
+from dcapm.network.wrappers import plainly
 
 Classes = int | Sequence[int] | Tensor | None
 
@@ -31,19 +32,36 @@ def make_batch(
     labels: Classes = None,
     attention_mask: Tensor | None = None,
     special_tokens_mask: Tensor | None = None,
+    keywords: Mapping[str, Any] | None = None,
 ) -> Batch:
-    """A `target` of None is the predicted class."""
+    """A `target` of None is the predicted class. `keywords` are a text model's other inputs."""
     kind = KINDS[kind_of(net, inputs, attention_mask)]
-    given, inputs = inputs.detach(), _floats(net, inputs, kind.padded)
+    if inputs.ndim < 2 or not inputs.numel():
+        raise DcapmError(
+            f"inputs must be a batch, one input per row; its shape is {tuple(inputs.shape)}."
+        )
+    given, context = inputs.detach(), None
+    # A tensor made under inference_mode cannot enter a graph.
+    inputs = given.to(net.device or given.device, copy=given.is_inference())
+    if kind.padded:
+        inputs, context, special = _texts(
+            net, inputs, attention_mask, special_tokens_mask, keywords
+        )
+        if reference is None and isinstance(net.network, OnEmbeddings):
+            neutral = net.network.neutral(inputs.device).to(inputs)
+            reference = inputs.where(special[..., None], neutral)
+    if inputs.dtype not in (torch.float32, torch.float64):
+        raise DcapmError(f"inputs must be float32 or float64, not {inputs.dtype}.")
     features = kind(tuple(inputs.shape[1:]))
-    every = inputs.new_ones((), dtype=torch.bool).expand(len(inputs), features.count)
-    present, removable = features.roles(every, attention_mask, special_tokens_mask)
+    present = removable = inputs.new_ones((), dtype=torch.bool).expand(len(inputs), features.count)
+    if context is not None:
+        present, removable = context.mask, context.mask & ~special
     channels = {len(setting.normalisation.mean), len(setting.normalisation.std)}
     if kind.spatial and not channels <= {1, features.colours}:
         raise DcapmError(f"normalisation needs a mean and a std for {features.colours} channels.")
 
     if target is None:
-        target = net.logits(inputs, present if kind.padded else None).argmax(1)
+        target = net.logits(inputs, context).argmax(1)
 
     def content(row: int) -> Tensor:  # as given, because the runner's are still on the CPU
         return inputs[row][present[row]] if kind.padded else given[row]
@@ -59,6 +77,7 @@ def make_batch(
         index=list(range(len(inputs))),
         features=features,
         setting=setting,
+        context=context,
     )
 
 
@@ -88,18 +107,36 @@ def with_filler(batch: Batch, filler: Any, redrawn: Any) -> Batch:
     return batch.replace(filler=mask, redrawn=redrawn)
 
 
-def _floats(net: Classifier, inputs: Tensor, may_be_ids: bool) -> Tensor:
-    if inputs.ndim < 2 or not inputs.numel():
-        raise DcapmError(
-            f"inputs must be a batch, one input per row; its shape is {tuple(inputs.shape)}."
-        )
-    inputs = inputs.detach().to(net.device or inputs.device)
-    if may_be_ids and inputs.ndim == 2 and not inputs.is_floating_point():
-        inputs = net.embedded(inputs)
-    if inputs.dtype not in (torch.float32, torch.float64):
-        raise DcapmError(f"inputs must be float32 or float64, not {inputs.dtype}.")
-    # A tensor made under inference_mode cannot enter a graph.
-    return inputs.clone() if inputs.is_inference() else inputs
+def _texts(
+    net: Classifier, inputs: Tensor, attention: Any, special: Any, keywords: Any
+) -> tuple[Tensor, Context, Tensor]:
+    """Their embeddings, what else the model is called with, and where the special tokens are."""
+    network: Any = net.network
+    ids = None if inputs.is_floating_point() else inputs
+    if inputs.ndim != (3 if ids is None else 2):
+        raise DcapmError("Texts must be token ids (N, T) or embeddings (N, T, D).")
+    shape = inputs.shape[:2]
+    for name, mask in (("attention_mask", attention), ("special_tokens_mask", special)):
+        if mask is not None and mask.shape != shape:
+            raise DcapmError(f"{name} must have shape {tuple(shape)}, not {tuple(mask.shape)}.")
+    present = (torch.ones(shape) if attention is None else attention).to(inputs.device) != 0
+    if not present.any(1).all():
+        raise DcapmError("attention_mask leaves a text with no token.")
+    keywords = dict(keywords or {})
+    on_ids = isinstance(network, OnEmbeddings)
+    if attention is not None and on_ids and takes(network.model, "attention_mask"):
+        keywords["attention_mask"] = attention
+    moved = {
+        k: v.to(inputs.device, copy=True) for k, v in keywords.items() if isinstance(v, Tensor)
+    }
+    context = Context(present, ids, keywords | moved)
+    if ids is not None:
+        with torch.no_grad(), plainly():
+            inputs = network.embedded(context) if on_ids else network.get_input_embeddings()(ids)
+        inputs = inputs.to(torch.promote_types(inputs.dtype, torch.float32))
+    if special is None:
+        special = network.special(context, inputs) if on_ids else ~present
+    return inputs, context, special.to(inputs.device) != 0
 
 
 def _reference(reference: Tensor | float | None, inputs: Tensor) -> Tensor:

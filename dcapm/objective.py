@@ -1,11 +1,35 @@
 """From a model's outputs to the number that is explained, and to the one that metrics read."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from dcapm.errors import DcapmError
+
+# Logits of competing classes, independent logits, or plain numbers. None if it is not known.
+Output = Literal["softmax", "sigmoid", "value"] | None
+SQUASHES = ("SigmoidBackward", "SoftmaxBackward", "LogSoftmaxBackward", "HardsigmoidBackward")
+# Steps that leave the values as they are, or nearly.
+CARRIERS = (
+    "ToCopy",
+    "View",
+    "UnsafeView",
+    "Reshape",
+    "Squeeze",
+    "Unsqueeze",
+    "Clone",
+    "Clamp",
+    "Slice",
+    "Select",
+    "Alias",
+    "Cat",
+    "Mean",
+    "Stack",
+    "Log",
+    "Exp",
+)
 
 
 def pick(values: Tensor, classes: Tensor) -> Tensor:
@@ -13,37 +37,98 @@ def pick(values: Tensor, classes: Tensor) -> Tensor:
     return values.gather(1, classes[:, None])[:, 0]
 
 
-def probability(logits: Tensor, classes: Tensor) -> Tensor:
-    return pick(logits.softmax(1), classes)
+def centred(logits: Tensor, classes: Tensor) -> Tensor:
+    """Less the mean of all logits, which changes nothing where the classes compete."""
+    return pick(logits, classes) - logits.mean(1)
 
 
-def logits_of(output: Any, count: int) -> Tensor:
-    """What a model returned for `count` inputs, as (count, classes)."""
-    logits = getattr(output, "logits", output)
-    if not isinstance(logits, Tensor):
-        raise DcapmError(f"The model must return a tensor of logits, not a {type(logits)}.")
-    if logits.ndim == 1 and count == 1:  # a bare `.squeeze()` drops a batch of one
-        logits = logits[None]
-    if logits.ndim != 2 or len(logits) != count or logits.shape[1] < 2:
-        raise DcapmError(
-            f"The model must return one logit per class, of shape ({count}, classes), "
-            f"not {tuple(logits.shape)}. For a single logit z, use torch.cat([-z, z], 1) / 2."
-        )
-    return logits
+def reading(logits: Tensor, classes: Tensor, output: Output) -> Tensor:
+    """What metrics read: a probability, unless the outputs are plain values."""
+    if output == "value":
+        return pick(logits, classes)
+    return pick(logits.sigmoid() if output == "sigmoid" else logits.softmax(1), classes)
 
 
-def require_logits(outputs: Tensor, elsewhere: Callable[[], Tensor]) -> None:
-    """Logits can look like probabilities by chance, but not at a second point too."""
-    if _normalised(outputs) and _normalised(elsewhere()):
-        raise DcapmError(
-            "The model returns probabilities or their logarithms. Remove its last softmax: "
-            "methods and metrics are defined on logits."
-        )
+def output_of(model: nn.Module) -> Output:
+    """What a Hugging Face classifier's config says."""
+    config = getattr(model, "config", None)
+    if not any("Classification" in kind.__name__ for kind in type(model).__mro__) or not config:
+        return None
+    told: dict[Any, Output] = {"multi_label_classification": "sigmoid", "regression": "value"}
+    return told.get(getattr(config, "problem_type", None), "softmax")
 
 
-def _normalised(outputs: Tensor) -> bool:
-    """Whether every row is a probability distribution, or the logarithm of one."""
-    return any(
-        bool((values >= 0).all() and ((values.sum(1) - 1).abs() < 1e-4).all())
-        for values in (outputs, outputs.exp())
-    )
+def agree(first: Tensor, second: Tensor, coarse: bool = False) -> bool:
+    """Whether two results differ by no more than rounding. A GPU's TF32 keeps 10 bits."""
+    share = 3e-2 if coarse else 1e-4 if first.is_cpu else 5e-3
+    first, second = first.detach().double(), second.detach().double()
+    size = float(first.nan_to_num(0, 0, 0).abs().max())
+    return torch.allclose(first, second, 0, share * size, equal_nan=True)
+
+
+class Reader:
+    """Takes the logits from what a model returns: a tensor, an object, a dict or a tuple."""
+
+    def __init__(self) -> None:
+        self.key: Any = None
+
+    def __call__(self, output: Any, count: int) -> Tensor:
+        found = _candidates(output)
+        logits = found.get(self.key, next(iter(found.values()), output))
+        if not isinstance(logits, Tensor):
+            raise DcapmError(f"The model must return a tensor of logits, not a {type(logits)}.")
+        if logits.ndim == 1 and count == 1:  # a bare `.squeeze()` drops a batch of one
+            logits = logits[None]
+        if logits.ndim > 2 and logits.shape[2:].numel() == 1:  # a head of convolutions
+            logits = logits.flatten(1)
+        if logits.ndim != 2 or len(logits) != count or logits.shape[1] < 2:
+            raise DcapmError(
+                f"The model must return one logit per class, of shape ({count}, classes), "
+                f"not {tuple(logits.shape)}. For a single logit z, use torch.cat([-z, z], 1) / 2."
+            )
+        return logits
+
+    def of(self, call: Callable[[], Any], tracked: Callable[[], Any]) -> Any:
+        """What `call` returns. If that has several outputs, `tracked` gives them with a graph."""
+        if len(_candidates(output := call())) > 1 and self.key is None:
+            with torch.enable_grad():
+                self._learn(tracked())
+        return output
+
+    def _learn(self, output: Any) -> None:
+        """The logits are the output that the others lead to."""
+        found = {k: v for k, v in _candidates(output).items() if not squashed(v)}
+        last = [k for k, v in found.items() if not any(_leads(v, w) for w in found.values())]
+        if len(last) != 1:
+            shapes = ", ".join(f"{k}: {tuple(v.shape)}" for k, v in _candidates(output).items())
+            raise DcapmError(
+                f"The model returns several outputs that may be its logits ({shapes}). Wrap it in "
+                'a module that returns one of them, or return a dict with the key "logits".'
+            )
+        (self.key,) = last
+
+
+def _candidates(output: Any) -> dict[Any, Tensor]:
+    output = getattr(output, "logits", output)
+    output = output.get("logits", output) if isinstance(output, Mapping) else output
+    if not isinstance(output, Mapping | tuple | list):
+        return {None: output}
+    pairs = output.items() if isinstance(output, Mapping) else enumerate(output)
+    tensors = {k: v for k, v in pairs if isinstance(v, Tensor) and v.is_floating_point()}
+    return {k: v for k, v in tensors.items() if v.ndim == 2} or tensors
+
+
+def _leads(first: Tensor, second: Tensor) -> bool:
+    if first is second or not (first.requires_grad and second.requires_grad):
+        return False
+    return torch.autograd.grad(second.sum(), first, None, True, allow_unused=True)[0] is not None
+
+
+def squashed(output: Tensor) -> bool:
+    """Whether its last real step is a sigmoid or a softmax."""
+    node: Any = output.grad_fn
+    while node is not None and not node.name().startswith(SQUASHES):
+        if not node.name().startswith(tuple(f"{name}Backward" for name in CARRIERS)):
+            return False
+        node = node.next_functions[0][0]
+    return node is not None

@@ -70,6 +70,11 @@ def select(value: Any, contexts: Iterable[str]) -> Any:
     return {key: select(item, contexts) for key, item in value.items()}
 
 
+def contexts(scale: str, kind: str, protocol: bool) -> tuple[str, ...]:
+    """What a default may depend on, the strongest first."""
+    return (scale, kind, "protocol") if protocol else (scale, kind)
+
+
 def flattened(values: Mapping[str, Any]) -> dict[str, Any]:
     """Nested settings by their dotted keys. One that `select` would settle stays whole."""
     flat: dict[str, Any] = {}

@@ -4,6 +4,7 @@ import inspect
 import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,12 @@ from torch import Tensor, nn
 from dcapm.batch import Batch
 from dcapm.classifier import Classifier
 from dcapm.errors import DcapmError
+from dcapm.network.embeddings import OnEmbeddings
 from dcapm.network.hooks import lent
-from dcapm.sources import imported, name_of
+from dcapm.network.wrappers import ChannelsLast, plainly
+from dcapm.sources import imported, name_of, open_parameters
+
+_text: ContextVar[Batch] = ContextVar("text")  # the sample that `alone` is at, with its padding
 
 
 class Logits(nn.Module):
@@ -25,14 +30,25 @@ class Logits(nn.Module):
         self.net, self.network, self.padded = net, net.network, batch.features.padded
 
     def forward(self, inputs: Tensor) -> Tensor:
-        mask = inputs.new_ones(inputs.shape[:2], dtype=torch.bool) if self.padded else None
-        return self.net.plain_logits(inputs, mask)
+        if not self.padded:
+            return self.net.plain_logits(inputs, None)
+        # The model gets the padding back, as it may count.
+        text = _text.get()[[0] * len(inputs)]
+        whole = text.inputs.to(inputs).masked_scatter(text.present[..., None], inputs)
+        return self.net.plain_logits(whole, text.context)
 
     def __getattr__(self, name: str) -> Any:
         try:
             return super().__getattr__(name)
         except AttributeError:  # a layer, by the name that it has in the user's network
-            return getattr(super().__getattr__("network"), name)
+            return getattr(_inner(super().__getattr__("network")), name)
+
+    def named_modules(self, *arguments: Any, **options: Any) -> Any:
+        return _inner(self.network).named_modules(*arguments, **options)
+
+
+def _inner(network: Any) -> Any:
+    return network.model if isinstance(network, OnEmbeddings | ChannelsLast) else network
 
 
 @contextmanager
@@ -41,15 +57,15 @@ def users(
 ) -> Iterator[Callable[..., Any]]:
     """`call(sample, *maps)` for `function(model, inputs, *maps, target, **options)`."""
     function = imported(function, setting)
-    signature = inspect.signature(function)
-    if setting == "method.function" and "power" in signature.parameters:
+    signature, unset = inspect.signature(function), open_parameters(function)
+    if setting == "method.function" and "power" in unset:
         raise DcapmError("The option `power` raises any method's map. Rename your function's.")
     net.score(batch[:1])  # checks the model, and finds out whether it needs a wrapper
     model = net.network if net.bare else Logits(net, batch).eval()
 
     def call(sample: Batch, *maps: Tensor) -> Any:
         offered = {"reference": sample.reference, "seed": sample.setting.seed}
-        keywords = {k: v for k, v in offered.items() if k in signature.parameters} | dict(options)
+        keywords = {k: v for k, v in offered.items() if k in unset} | dict(options)
         arguments = (model, sample.inputs, *maps, sample.target)
         try:
             signature.bind(*arguments, **keywords)
@@ -60,7 +76,7 @@ def users(
             ) from None
         return function(*arguments, **keywords)
 
-    with lent(net.network):
+    with lent(net.network, function), plainly():
         yield call
 
 
@@ -72,12 +88,13 @@ def alone(batch: Batch, work: Callable[[Batch, int], Any]) -> list[Any]:
     """
     found = []
     for row, sample in enumerate(batch.split(1)):
-        real = batch.features.real(batch.present[row])
+        real, outer = batch.features.real(batch.present[row]), _text.set(sample)
         fields = ("inputs", "reference", "present", "removable")
         sample = sample.replace(**{n: getattr(sample, n)[:, real].clone() for n in fields})
         features = type(batch.features)(tuple(sample.inputs.shape[1:]))
         with _seeded(batch.chances[row].seed, batch.inputs.device), torch.enable_grad():
             found.append(work(sample.replace(features=features, target=sample.target.clone()), row))
+        _text.reset(outer)
     return found
 
 

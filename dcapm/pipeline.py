@@ -68,6 +68,7 @@ def _outcomes(method: Method, batch: Batch, found: Maps) -> list[Row]:
         "stop_reason": found.stop_reason,
         "score_start": found.score_start.tolist(),
         "score_end": [None if math.isnan(end) else end for end in found.score_end.tolist()],
+        "gap": [math.nan] * len(found) if found.gap is None else found.gap.tolist(),
         "note": found.note,
     }
     rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))

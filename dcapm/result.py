@@ -33,12 +33,15 @@ class Result:
     stop_reason: list[str]
     score_start: Tensor
     score_end: Tensor
+    gap: Tensor
     note: list[str]
     method: str | Callable[..., Any]
     options: dict[str, Any]
     seed: int
     precision: Precision
     kind: Kind
+    short: list[bool] = field(repr=False)
+    channels_last: bool = field(repr=False)
     trace: list[dict[str, Tensor] | None] = field(repr=False)
     reference: Tensor | float | None = field(repr=False)
     extras: dict[str, Any] = field(repr=False)  # masks, labels and normalisation, as given
@@ -86,6 +89,9 @@ class Result:
         mask, given = self.extras["attention_mask"], self.extras["normalisation"]
         for row in chosen.tolist():
             inputs, target = self.inputs[row].cpu(), int(self.target[row])
+            attribution = self.attribution[row].cpu()
+            if self.channels_last:
+                inputs, attribution = inputs.permute(2, 0, 1), attribution.permute(2, 0, 1)
             real = slice(None) if mask is None else mask[row].cpu() != 0
             ids = inputs if inputs.ndim == 1 else torch.arange(length)  # or else their positions
             words = np.array(tokens[row] if tokens else [f"#{n}" for n in ids.tolist()], object)
@@ -97,7 +103,7 @@ class Result:
                 f"input {row}",
                 name,
                 state(self.status[row], method.streams, self.steps[row], self.stop_reason[row]),
-                self.attribution[row].cpu()[real],
+                attribution[real],
                 inputs,
                 None if given is None else Normalisation.of(given),
                 words[np.asarray(real) if mask is not None else real].tolist(),

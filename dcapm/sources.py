@@ -1,6 +1,7 @@
 """A user's function: finding it by its import path, and a hash of the code that it runs."""
 
 import ast
+import inspect
 import pkgutil
 import sys
 from collections.abc import Iterator
@@ -39,6 +40,16 @@ def name_of(function: Any) -> str:
         return str(function).replace(":", ".").rpartition(".")[2]
     function = getattr(function, "func", function)  # of a partial
     return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
+
+
+def open_parameters(function: Any) -> set[str]:
+    """Those after the first three that no `partial` has set."""
+    names = list(inspect.signature(function).parameters)[3:] if callable(function) else []
+    return set(names) - set(getattr(function, "keywords", ()))
+
+
+def module_of(path: str) -> str:
+    return path.partition(":")[0] if ":" in path else path.rpartition(".")[0]
 
 
 def code_of(path: str, *parts: Any) -> str:

@@ -1,4 +1,4 @@
 name: guided_ig
-steps: {default: 200, smoke: 4}
+steps: {default: auto, protocol: 200, smoke: 4}
 fraction: 0.25  # of the elements, moved at a time
 max_dist: 0.02  # from the straight line

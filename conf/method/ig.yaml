@@ -1,2 +1,2 @@
 name: ig
-steps: {default: 50, smoke: 4}  # Gauss-Legendre nodes
+steps: {default: auto, protocol: 50, smoke: 4}  # Gauss-Legendre nodes; auto adds more until complete

@@ -39,18 +39,21 @@ def usage(values: Mapping[str, Any]) -> str:
             "run", _settings({k: v for k, v in values.items() if k not in GROUPS}, values["scale"])
         )
     )
+    protocol = ["protocol"] * ("path" not in values["dataset"])
     for group in GROUPS:
         chosen = values[group] or {}
         name = f"{group}={chosen['name']} " if "name" in chosen else ""
-        lines.append(_paragraph(group, name + _settings({group: chosen}, values["scale"])))
+        lines.append(
+            _paragraph(group, name + _settings({group: chosen}, values["scale"], *protocol))
+        )
     return "\n".join([*lines, "", "Hydra's flags, such as --cfg job: dcapm --hydra-help"])
 
 
-def _settings(values: Mapping[str, Any], scale: str) -> str:
+def _settings(values: Mapping[str, Any], *where: str) -> str:
     words = []
     for key, value in flattened(values).items():
         if key.rpartition(".")[2] not in INTERNAL and value != {}:
-            usual, on_text = select(value, [scale]), select(value, [scale, "text"])
+            usual, on_text = select(value, where), select(value, [*where, "text"])
             words.append(f"{key}={as_typed(usual)}")
             if on_text != usual:
                 words[-1] += f" (text:{as_typed(on_text)})"

@@ -9,6 +9,11 @@ from torch import nn
 from dcapm.batch import Batch, Explained, Maps, regroup
 from dcapm.classifier import Classifier
 
+SHORT = (
+    "its sum misses the change in score by {:.0%}: too few steps, or the score jumps on the way, "
+    "as where a feature indexes a table. Try more steps, another reference, or dcapm_plus"
+)
+
 
 @dataclass(frozen=True)
 class Method:
@@ -22,6 +27,9 @@ class Method:
     caveat: str = ""
     streams: bool = False  # whether samples take different numbers of steps, and end out of order
     one_pass: bool = False
+    complete: bool = False  # whether a map that misses its sum is marked
+    why_empty: dict[str, str] = field(default_factory=dict)  # by stop reason
+    centres: bool = False  # whether its score is less the mean logit, where classes compete
     needs_pool: bool = False
     needs_unit_range: bool = False  # whether it must know how pictures were normalised
     # The options under which a method that has its own references takes the caller's.
@@ -53,9 +61,22 @@ class Method:
 
     def explain(self, net: Classifier, batch: Batch) -> Maps:
         """The maps of one batch, in its order."""
-        numbered = batch.replace(index=list(range(len(batch))))
+        reference = batch.reference if batch.origin is None else batch.origin
+        numbered = batch.replace(index=list(range(len(batch))), reference=reference)
         parts = numbered.split(net.rows_per_pass(batch.features.shape))
         ((done, found),) = regroup(self.stream(net, parts), len(batch))
         if done.index != numbered.index:
             found = found[sorted(numbered.index, key=done.index.__getitem__)]
-        return found.raised(self.power)
+        return self.finished(found, net)
+
+    def finished(self, found: Maps, net: Classifier) -> Maps:
+        """As they are handed out: held to their promise, saying why they are empty, and raised."""
+        gap = (found.miss() / (found.score_start - found.score_end)).abs()
+        short = found.incomplete(net.coarse).tolist() if self.complete else [False] * len(found)
+        notes = list(found.note)
+        for row, status in enumerate(found.status):
+            why = self.why_empty.get(found.stop_reason[row], "") * (status == "empty")
+            if short[row] and status != "failed":
+                why = SHORT.format(float(gap[row]))
+            notes[row] = "; ".join(filter(None, (notes[row], why)))
+        return found.replace(gap=gap, short=short, note=notes).raised(self.power)

@@ -1,9 +1,9 @@
 """DCAPM as published (Appendix F). docs/dcapm.md numbers the steps and gives our reading."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from torch import Tensor
@@ -17,6 +17,19 @@ REVISION = 1
 STOPS = ("not_finite", "negative", "converged", "not_falling", "max_steps")
 LOWEST_RATE, HALF_CYCLE = 1e-4, 10
 GPU_STEPS = 6  # between two looks at which paths have stopped: each look makes a GPU wait
+WHY_EMPTY = {
+    "negative": "the logit is below zero, where DCAPM stops",
+    "converged": "fading no cell would lower the logit",
+    "not_falling": "the first step did not lower the logit",
+    "max_steps": "max_steps leaves no step",
+}
+WHY_EMPTY = {
+    stop: f"empty: {why}. Use dcapm_plus, which goes on" for stop, why in WHY_EMPTY.items()
+}
+
+
+def complete(options: Mapping[str, Any]) -> bool:
+    return bool(options["weighting"] == "path")
 
 
 @dataclass

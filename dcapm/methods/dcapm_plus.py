@@ -1,7 +1,8 @@
 """DCAPM+: short, steered paths between the input and its references (docs/dcapm-plus.md)."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from torch import Tensor
@@ -11,10 +12,11 @@ from dcapm.classifier import Classifier
 from dcapm.errors import DcapmError
 from dcapm.features import blur, per_sample
 from dcapm.methods._cells import Cells, decayed, ratio, total, unit
-from dcapm.objective import pick
+from dcapm.objective import centred, pick
 from dcapm.options import Range, Share
 
 REVISION = 2
+CENTRES = True  # its maps depend on whether the outputs compete
 FIRST_STRETCH = 0.1  # of a path that fades in: the gradient at a blank input is a poor guide
 BLURS = {"blur": 16, "light_blur": 4}  # in pixels at 224
 WITH_REFERENCE = {"references": ["given"], "steps": 14}
@@ -34,9 +36,8 @@ class Points(Rows):
     energy: Tensor  # |g|
 
 
-def centred(logits: Tensor, target: Tensor) -> Tensor:
-    """The score: the target's logit less the mean of all logits."""
-    return pick(logits, target) - logits.mean(1)
+def complete(options: Mapping[str, Any]) -> bool:
+    return True
 
 
 def attribute(
@@ -54,6 +55,8 @@ def attribute(
     ratchet: bool,
     detail: bool,
 ) -> Maps:
+    # Only outputs that are known to compete may be set against each other.
+    score = centred if net.output == "softmax" else pick
     inputs, count, paths = batch.inputs, len(batch), len(references) * len(directions)
     features, cells = batch.features, Cells(batch.features, inputs, width)
     ends = torch.stack([reference_for(batch, name) for name in references], 1).flatten(0, 1)
@@ -76,11 +79,11 @@ def attribute(
     def visit(left: Tensor) -> Points:
         fade = cells.mask.up(torch.where(per_sample(inward, left), 1 - left, left))
         faded = torch.addcmul(reference, fade, span)
-        return point(left, *net.gradient(batch, faded, sample, centred))
+        return point(left, *net.gradient(batch, faded, sample, score))
 
     # 1. The ends. Paths share them, so each is visited once.
-    at_input = net.gradient(batch, inputs, of=centred)
-    at_ends = net.gradient(batch, ends, sample[:: len(directions)], centred)
+    at_input = net.gradient(batch, inputs, of=score)
+    at_ends = net.gradient(batch, ends, sample[:: len(directions)], score)
     shared = [[part[sample] for part in at_input], [part[end] for part in at_ends]]
     both = Points.join([point(whole, *parts) for parts in shared])
     given, first = both[: len(row)], both[row + len(row) * inward]

@@ -1,6 +1,9 @@
 """Guided IG: from r to x, moving first the elements whose gradients are smallest."""
 
 import math
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -8,15 +11,31 @@ from torch import Tensor
 from dcapm.batch import Batch, Maps, maps
 from dcapm.classifier import Classifier
 from dcapm.features import lower_quantile
+from dcapm.methods._refine import refined
 from dcapm.options import Count, Share
 
 REVISION = 1
+LADDER = (200, 800)
 TOLERANCE = 1e-9
 
 
+def complete(options: Mapping[str, Any]) -> bool:
+    return True
+
+
 def attribute(
-    net: Classifier, batch: Batch, *, steps: Count, fraction: Share, max_dist: Share
+    net: Classifier,
+    batch: Batch,
+    *,
+    steps: Count | Literal["auto"],
+    fraction: Share,
+    max_dist: Share,
 ) -> Maps:
+    walk = partial(_walk, net, fraction, max_dist)
+    return refined(net, batch, LADDER if steps == "auto" else [steps], walk)
+
+
+def _walk(net: Classifier, fraction: float, max_dist: float, batch: Batch, steps: int) -> Maps:
     start = batch.reference.double()
     real = batch.features.spread(batch.present).expand_as(start)
     span = (batch.inputs.double() - start) * real

@@ -7,7 +7,7 @@ from typing import Any
 from dcapm.errors import DcapmError, unknown
 from dcapm.features import KINDS, Kind
 from dcapm.methods import Method
-from dcapm.options import OWN, Positive, checked, choices, convert, read_conf, select
+from dcapm.options import OWN, Positive, checked, choices, contexts, convert, read_conf, select
 from dcapm.sources import name_of
 
 
@@ -17,8 +17,12 @@ def load_method(
     options: Mapping[str, Any],
     scale: str = "",
     checkpoint: Any = None,
+    protocol: bool = False,
 ) -> Method:
-    """The method for inputs of one kind, with `options` over its defaults."""
+    """The method for inputs of one kind, with `options` over its defaults.
+
+    `protocol` is for the built-in datasets, where steps are fixed and a gap is only stored.
+    """
     if callable(name):
         name, options = OWN, {**options, "function": name}
     if name != OWN and name not in choices("method"):
@@ -30,12 +34,16 @@ def load_method(
         )
     facts = _facts(name)
     defaults = {**read_conf("config")["method"], **read_conf(f"method/{name}")}
-    values = select(defaults | dict(options), (scale, kind))
-    del values["name"]
+    del defaults["name"]
+    values = defaults | dict(options)
+    values = values if name == OWN else select(values, contexts(scale, kind, protocol))
     power = convert(Positive, values.pop("power"), "method.power")
     function = facts.get("stream") or facts["attribute"]
     values = checked(function, values, "method")
-    needs = {n: bool(n in facts and facts[n](values)) for n in ("needs_pool", "needs_unit_range")}
+    needs = {
+        n: bool(n in facts and facts[n](values))
+        for n in ("needs_pool", "needs_unit_range", "complete")
+    }
     if needs["needs_unit_range"] and not KINDS[kind].spatial:
         raise DcapmError(f"With these options {name} applies to pictures only.")
     return Method(
@@ -49,6 +57,9 @@ def load_method(
         one_pass=facts.get("ONE_PASS", False),
         with_reference=facts.get("WITH_REFERENCE", {}),
         check=facts.get("check"),
+        complete=needs["complete"] and not protocol,
+        why_empty=facts.get("WHY_EMPTY", {}),
+        centres=facts.get("CENTRES", False),
         needs_pool=needs["needs_pool"],
         needs_unit_range=needs["needs_unit_range"],
     )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from dcapm.batch import Batch, Maps, Rows
+from dcapm.batch import LOST, Batch, Maps, Rows
 from dcapm.classifier import Classifier
 from dcapm.methods import Method
 from dcapm.scores import Score
@@ -59,7 +59,7 @@ class Metric:
 
     def score(self, case: Case) -> list[Score]:
         """One score per sample. Empty and failed maps get none: they would look perfect."""
-        reasons = [f"the map is {status}" if status != "ok" else "" for status in case.maps.status]
+        reasons = [f"the map is {status}" * (status in LOST) for status in case.maps.status]
         if self.explanations and case.method.function is None:
             reasons = [why or "it must explain again, and has only the maps" for why in reasons]
         if self.removes:

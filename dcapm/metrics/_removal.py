@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dcapm.metrics import Case, Column, column
-from dcapm.objective import pick, probability
+from dcapm.objective import pick, reading
 
 
 class Response(NamedTuple):
@@ -22,9 +22,11 @@ def respond(case: Case, variants: int, perturb: Callable[[Tensor, Tensor], Tenso
     """`perturb(rows, variant)` gives that variant of each of those samples, a pass at a time."""
     batch, parts = case.batch, []
     for rows, variant in case.net.pairs(batch, variants):
-        logits = case.net.logits(perturb(rows, variant), batch.mask_of(rows)).double()
+        logits = case.net.logits(perturb(rows, variant), batch.context_of(rows)).double()
         target = batch.target[rows]
-        parts.append((pick(logits, target), probability(logits, target), logits.argmax(1)))
+        parts.append(
+            (pick(logits, target), reading(logits, target, case.net.output), logits.argmax(1))
+        )
     return Response(*(torch.cat(part).view(-1, variants) for part in zip(*parts, strict=True)))
 
 

@@ -1,12 +1,13 @@
 """How much the ranking of the real features changes when the known dummies are drawn again."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from dcapm.metrics import Case, Column, column
 from dcapm.metrics._agreement import UNDEFINED, rank_correlation
 from dcapm.metrics.filler_auc import strength
-from dcapm.objective import pick
+from dcapm.objective import pick, reading
 
 REVISION = 1
 HIGHER_IS_BETTER = False
@@ -29,12 +30,11 @@ def score(case: Case) -> dict[str, Column]:
 
     # The filler is a dummy only as far as the model's answer stays the same.
     before, after = (case.net.logits(points).double() for points in (batch.inputs, batch.redrawn))
+    read = partial(reading, classes=batch.target, output=case.net.output)
     changed = (before.argmax(1) != after.argmax(1)).double()
     return {
         "filler_shift": column(1 - agreement, (UNDEFINED, agreement.isnan())),
-        "filler_shift_probability": column(
-            pick(after.softmax(1) - before.softmax(1), batch.target).abs()
-        ),
+        "filler_shift_probability": column((read(after) - read(before)).abs()),
         "filler_shift_logit": column(pick(after - before, batch.target).abs()),
         "filler_shift_prediction": column(changed.where(after.isfinite().all(1), float("nan"))),
     }

@@ -76,7 +76,11 @@ def load_metrics(
 def _loaded(name: str, choice: str, given: Mapping[str, Any], kind: Kind, scale: str) -> Metric:
     facts, defaults = _facts(choice), read_conf(f"metric/{choice}")[choice]
     usual, options = (
-        checked(facts["score"], select(values, (scale, kind)), f"metric.{choice}")
+        checked(
+            facts["score"],
+            values if choice == OWN else select(values, (scale, kind)),
+            f"metric.{choice}",
+        )
         for values in (defaults, {**defaults, **given})
     )
     if "check" in facts:

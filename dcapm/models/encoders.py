@@ -158,6 +158,14 @@ class TextEncoder(Encoder):
         return list(self.tokenizer.convert_ids_to_tokens(real.tolist()))
 
     def describe(self) -> Any:
+        if not hasattr(self.tokenizer, "backend_tokenizer"):  # one in Python has no rules to read
+            sample = self.tokenizer("A Good  film, naïve: isn't it? 42 猫")["input_ids"]
+            return [
+                self.max_tokens,
+                type(self.tokenizer).__name__,
+                self.tokenizer.get_vocab(),
+                sample,
+            ]
         rules = json.loads(self.tokenizer.backend_tokenizer.to_str())
         return [self.max_tokens, rules | {"truncation": None, "padding": None}]  # set by each call
 

@@ -49,7 +49,7 @@ def load(
     design = {key: str(v) for key, v in design.items() if key != "transformers_version"}
     head = "score" if hasattr(network, "score") else "classifier"
     if text:
-        network, head = OnEmbeddings(network), f"model.{head}"
+        network, head = OnEmbeddings(network, vars(encoder)["tokenizer"]), f"model.{head}"
     return Model(network, encoder, classes or names, head, design)
 
 

@@ -11,10 +11,12 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from dcapm.batch import Setting
 from dcapm.classifier import Classifier
 from dcapm.data import Item
 from dcapm.data.ahead import ahead
 from dcapm.errors import DcapmError, TrainingError
+from dcapm.inputs import make_batch
 from dcapm.models import Model
 from dcapm.models.encoders import Encoded, stack
 from dcapm.models.snapshots import Snapshot, restore, training_state
@@ -115,10 +117,9 @@ def predict(model: Model, items: Sequence[Item], device: torch.device, title: st
     found: list[int] = []
     with frozen(model.network), progress(title, len(items)) as bar:
         net = Classifier(model.network)
-        for inputs, mask, *_ in batches(model, items, 32):
-            if mask is not None:
-                inputs, mask = net.embedded(inputs.to(device)), mask.to(device)
-            found += net.logits(inputs.to(device), mask).argmax(1).tolist()
+        for inputs, mask, special, _ in batches(model, items, 32):
+            batch = make_batch(net, inputs.to(device), Setting(0), None, 0.0, None, mask, special)
+            found += batch.target.tolist()
             bar.update(len(inputs))
     return found
 

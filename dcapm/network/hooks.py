@@ -3,9 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
+
+HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+FULL = "_is_full_backward_hook"  # a layer takes backward hooks of one kind only
+_LEFT: WeakKeyDictionary[nn.Module, list[Any]] = WeakKeyDictionary()
 
 
 @contextmanager
@@ -27,23 +32,36 @@ def frozen(network: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def lent(network: nn.Module) -> Iterator[None]:
-    """A frozen network for a user's code, which may need weight gradients and leave hooks."""
+def lent(network: nn.Module, borrower: Any) -> Iterator[None]:
+    """A frozen network for a user's function, which may need weight gradients and leave hooks.
+
+    Those are taken off afterwards, and put back for its next call: it may keep what they feed.
+    """
     weights = [(w, w.grad) for w in network.parameters() if w.is_floating_point()]
-    kinds = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-    hooks = [each for m in network.modules() for n in kinds if (each := vars(m).get(n)) is not None]
-    before = [dict(each) for each in hooks]
+    tables = [vars(m)[name] for m in network.modules() for name in HOOKS if name in vars(m)]
+    before = [set(table) for table in tables]
+    kinds = {layer: vars(layer).get(FULL) for layer in network.modules()}
+    loans = _LEFT.setdefault(network, [])
+    left, theirs = next((loan[1:] for loan in loans if loan[0] == borrower), ([], {}))
     try:
+        for table, key, hook in left:
+            table[key] = hook
+        for layer, kind in theirs.items():
+            vars(layer)[FULL] = kind
         for weight, _ in weights:
-            weight.requires_grad_(not weight.is_inference()).grad = None
+            weight.requires_grad_(True).grad = None
         yield
     finally:
         network.eval()
         for weight, grad in weights:
             weight.requires_grad_(False).grad = grad
-        for each, kept in zip(hooks, before, strict=True):
-            each.clear()
-            each.update(kept)
+        pairs = zip(tables, before, strict=True)
+        left = [(t, key, t.pop(key)) for t, old in pairs for key in list(t) if key not in old]
+        theirs = {m: vars(m)[FULL] for m, kind in kinds.items() if vars(m).get(FULL) != kind}
+        loans[:] = [loan for loan in loans if loan[0] != borrower]
+        loans += [(borrower, left, theirs)] * bool(left)
+        for layer in theirs:
+            vars(layer)[FULL] = kinds[layer]
 
 
 @contextmanager

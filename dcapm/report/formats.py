@@ -101,7 +101,7 @@ def compact_latex(table: Table, name: str, caption: str) -> str:
         r"\begin{table}[t]\centering\small",
         rf"\caption{{{_tex(caption)}}}\label{{tab:{name}}}\smallskip",
         FIT,
-        rf"\begin{{tabular}}{{l{'c' * len(table.scores)}}}",
+        rf"\begin{{tabular}}{{{'l' * len(header)}}}",
         r"\toprule",
         _latex_row(header, len(header)),
     ]

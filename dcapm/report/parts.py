@@ -48,7 +48,7 @@ class Shown(NamedTuple):
 
 
 def state(status: str, streams: bool, steps: Any, stop_reason: str) -> str:
-    return "empty map" if status == "empty" else f"{steps} steps, {stop_reason}" * streams
+    return f"{status} map" if status != "ok" else f"{steps} steps, {stop_reason}" * streams
 
 
 @dataclass

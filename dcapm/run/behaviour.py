@@ -7,6 +7,7 @@ matches them within a tolerance.
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -55,17 +56,26 @@ def recognised(job: Job) -> Job:
         return {"values": net.logits(batch.inputs), "maps": net.gradient(batch, batch.inputs)[1]}
 
     if job.model.code:
-        key, former = digest(job.weights, job.source), partial(made_by, job, store)
-        job = replace(job, weights=_name(store, key, job.model.code, network, former))
+        names = _names(store, job.weights, job.model.code, network, partial(made_by, job, store))
+        # It has two if it got one before its rows of format 1, on other data, were confirmed.
+        records = (r for r in store.records().values() if r["dataset"].get("source") == job.source)
+        used = [r["model"]["weights"] for r in records if r["model"]["weights"] in names]
+        job = replace(job, weights=(used or names)[0])
 
     def revised(part: Method | Metric) -> int:
         if "function" not in part.options:
             return part.revision
         options = {name: value for name, value in part.options.items() if name != "function"}
-        key, probe = digest(part.name, part.revision, options, job.weights), partial(_tried, part)
-        return int(
-            _name(store, key, code[part.options["function"]], partial(probe, net, batch))[:12], 16
-        )
+        key = digest(part.name, part.revision, options, job.weights)
+
+        def tried() -> dict[str, Tensor]:
+            with suppress(Exception):  # noise need not suit it
+                found = _tried(part, net, batch)
+                if all(values.any() for values in found.values()):
+                    return found
+            return _tried(part, net, probing.batch(job.dataset.first(1, job.config.seed)))
+
+        return int(_names(store, key, code[part.options["function"]], tried)[0][:12], 16)
 
     method = replace(job.method, revision=revised(job.method))
     metrics = [replace(metric, revision=revised(metric)) for metric in job.spec.metrics]
@@ -79,33 +89,35 @@ def _tried(part: Method | Metric, net: Classifier, batch: Batch) -> dict[str, Te
     return {"values": torch.tensor([part.score(case)[0]["values"][part.name] or 0.0])}
 
 
-def _name(
+def _names(
     store: Store,
     key: str,
     code: str,
     measure: Callable[[], dict[str, Tensor]],
     former: Callable[[], str | None] = lambda: None,
-) -> str:
-    """The name of what has this code and gives this probe. `former` is one that it had before."""
+) -> list[str]:
+    """Of what has this code and gives this probe. `former` is a name that it had before."""
     path, probe = store.folder / "probes" / f"{key[:16]}.json", _probe(measure)
     with locked(path.with_suffix(".lock")):
         known = (store.read_json(path) or {}).get("known", {})
 
-        def matching(probe: Probe) -> str | None:
-            alike = (n for n, (c, seen) in known.items() if c == code and _close(seen, probe))
-            return next(alike, None)
+        def matching() -> list[str]:
+            return [
+                n for n, (c, seen) in reversed(known.items()) if c == code and _close(seen, probe)
+            ]
 
-        if not matching(probe) and not _close(probe, _probe(measure)):
+        if not matching() and not _close(probe, _probe(measure)):
             probe = {}  # it draws numbers that no seed reaches, so only its code can tell
-        if name := matching(probe):
-            return name
-        # From rounded sizes, so that another store will most likely choose the same name.
-        sizes = [f"{math.hypot(*values):.3g}" for values in probe.values()]
-        name = name if (name := former()) and name not in known else digest(key, code, sizes)
-        while name in known:
-            name = digest(name)
-        store.write_json(path, {"known": known | {name: [code, probe]}})
-    return name
+        name = None if key in known else former()
+        if not name and not matching():
+            # From rounded sizes, so that another store will most likely choose the same name.
+            name = digest(key, code, [f"{math.hypot(*values):.3g}" for values in probe.values()])
+            while name in known:
+                name = digest(name)
+        if name:
+            known[name] = code, probe
+            store.write_json(path, {"known": known})
+        return matching()
 
 
 def _probe(measure: Callable[[], dict[str, Tensor]]) -> Probe:
@@ -115,7 +127,7 @@ def _probe(measure: Callable[[], dict[str, Tensor]]) -> Probe:
             found = {
                 n: v.flatten().double().cpu().nan_to_num(0, 0, 0) for n, v in measure().items()
             }
-    except Exception:  # noise need not suit it. If real samples fail too, the run says why
+    except Exception:  # if its samples fail too, the run says why
         return {}
     sketches = {}
     for name, values in found.items():

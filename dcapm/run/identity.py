@@ -71,12 +71,16 @@ class Spec:
 def specify(config: Config, any_metric: bool = False) -> Spec:
     """Check a config's method and metrics. `any_metric` takes the dataset to have dummies."""
     kind, options, wanted = dataset_kind(config.dataset), dict(config.method), config.metric or {}
-    method = load_method(
-        options.pop("name"), kind, options, config.scale, config.model.get("checkpoint")
-    )
+    where = (config.model.get("checkpoint"), is_protocol(config.dataset))
+    method = load_method(options.pop("name"), kind, options, config.scale, *where)
     skip = (wanted := dict(wanted)).pop("only_those_that_apply", False)
     known = PLANTED if any_metric or has_filler(config.dataset) else ()
     return Spec(config, kind, method, load_metrics(wanted, kind, config.scale, skip, known))
+
+
+def is_protocol(dataset: Mapping[str, Any]) -> bool:
+    """Whether it is built in, and so is run as the paper does it."""
+    return "path" not in dataset
 
 
 def source_of(dataset: Mapping[str, Any], fingerprint: str) -> str:

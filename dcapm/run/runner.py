@@ -7,11 +7,12 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 
 from dcapm.batch import NO_LABEL, Batch, Explained, Maps
-from dcapm.data import Item
+from dcapm.data import Item, in_seeded_order
 from dcapm.errors import DcapmError, out_of_memory
 from dcapm.hashing import digest
 from dcapm.metrics import Case, Metric
@@ -26,7 +27,7 @@ from dcapm.scores import Row, Score
 from dcapm.store import Store
 from dcapm.store.maps import read_map, read_scores
 from dcapm.store.rows import read_rows
-from dcapm.store.samples import read_samples, save_samples
+from dcapm.store.samples import Samples, pool_of, read_samples, save_samples
 from dcapm.store.writer import Writer
 
 NOT_FINITE = "the model's logit or the map is NaN or infinite"
@@ -44,7 +45,9 @@ class Outcome:
 def run(job: Job) -> Outcome:
     store = Store.at(job.config.output_dir, repairs=True)
     contents = _survey(job, store, upgrade(job, store))
-    record = register(job, store)
+    own_pool = job.method.needs_pool and not job.dataset.training
+    pool = pool_of(contents, vars(job.config)) if own_pool else None
+    record = register(job, store, pool=pool, explained=job.config.samples)
     stored, pending = _pending(job, store, contents)
     reused = len(job.items) - len(pending)
     while pending and not _attempt(job, store, record, pending):
@@ -60,7 +63,7 @@ def run(job: Job) -> Outcome:
     return Outcome([stored[item.id] for item in job.items.values()], reused, record)
 
 
-def register(job: Job, store: Store) -> str:
+def register(job: Job, store: Store, **more: Any) -> str:
     """Store the job's record, which makes it the last word on its data, network and code."""
     dataset = {"fingerprint": job.dataset.fingerprint, "size": len(job.dataset.items)}
     dataset |= {"source": job.source, "shuffled": job.dataset.shuffled}
@@ -75,10 +78,10 @@ def register(job: Job, store: Store) -> str:
         "revisions": {metric.name: metric.revision for metric in job.spec.metrics},
         "environment": environment(job.device),
     }
-    return store.save_record(record)
+    return store.save_record(record | more)
 
 
-def _survey(job: Job, store: Store, others: set[str]) -> dict[str, str]:
+def _survey(job: Job, store: Store, others: set[str]) -> Samples:
     """Hash the job's samples and all that any run has rows of, and store the data as it now is."""
 
     def content(item: Item) -> str:
@@ -90,11 +93,21 @@ def _survey(job: Job, store: Store, others: set[str]) -> dict[str, str]:
     parts = read_samples(store, job.source).values()
     wanted = others | {name for part in parts for name, (_, known) in part.items() if known}
     wanted |= {item.id for item in job.items.values()}
+    # Rows that were copied here come without those notes, but with their records.
+    most: dict[int, int] = {}
+    for record in store.records().values():
+        if record["dataset"].get("source") == job.source:
+            seed = record["config"]["seed"]
+            most[seed] = max(most.get(seed, 0), record.get("explained", 0))
+    wanted |= {item.id for seed, count in most.items() for item in job.dataset.first(count, seed)}
+    if job.method.needs_pool and not job.dataset.training:
+        pool = in_seeded_order(job.dataset.items, job.config.seed)[: job.config.pool_size]
+        wanted |= {item.id for item in pool}
     items = [item for item in job.dataset.items if item.id in wanted]
     found = dict(zip((item.id for item in items), job.reading(content, items), strict=True))
     present = {item.id: [job.label_name(item), found.get(item.id)] for item in job.dataset.items}
     save_samples(store, job.source, present)
-    return found
+    return present
 
 
 def _attempt(job: Job, store: Store, record: str, pending: list[int]) -> bool:
@@ -109,14 +122,14 @@ def _attempt(job: Job, store: Store, record: str, pending: list[int]) -> bool:
     return True
 
 
-def _pending(job: Job, store: Store, contents: dict[str, str]) -> tuple[dict[str, Row], list[int]]:
+def _pending(job: Job, store: Store, contents: Samples) -> tuple[dict[str, Row], list[int]]:
     """The stored rows, and the positions of those that are not what this job would write."""
     stored = read_rows(store, job.run)
 
     def done(position: int) -> bool:
         if not (row := stored.get(job.items[position].id)) or not row["attribution"]:
             return False
-        facts = _facts(job, position) | {"content": contents[row["sample_id"]]}
+        facts = _facts(job, position) | {"content": contents[row["sample_id"]][1]}
         facts["target_name"] = job.model.classes[row["target"]]
         scores = ((settings_of(m), row["scores"].get(m.name, {})) for m in job.spec.metrics)
         same = facts.items() <= row.items() and all(a.items() <= b.items() for a, b in scores)
@@ -165,7 +178,7 @@ class _Work(Memory):
         again = sum(metric.explanations for metric in metrics) or 0.1
         self.bar.total = len(pending) * (1 + again)
         both = itertools.chain(self._explain(pending), self._recall())
-        stream = ((batch, found.raised(job.method.power)) for batch, found in both)
+        stream = ((batch, job.method.finished(found, job.net)) for batch, found in both)
         with self.bar:
             for rows in scored(job.net, job.method, metrics, stream, job.batch_size(), self):
                 self.writer.rows([self._ended(position, row) for position, row in rows.items()])

@@ -34,7 +34,7 @@ SCHEMA = pa.schema(
         **dict.fromkeys(("status", "reason"), _TEXT),
         "steps": _WHOLE,
         "stop_reason": _TEXT,
-        **dict.fromkeys(("score_start", "score_end", "seconds", *HEADLINES), _REAL),
+        **dict.fromkeys(("score_start", "score_end", "gap", "seconds", *HEADLINES), _REAL),
         **dict.fromkeys((*NESTED, "label_name", "target_name", "group", "note"), _TEXT),
         **dict.fromkeys(("run", "part", "record", "attribution", "content"), _TEXT),
         **dict.fromkeys(("weights", "dataset_fingerprint"), _TEXT),
@@ -63,7 +63,7 @@ def read_table(store: Store, files: Iterable[Path]) -> pa.Table:
         return store.read(path, parse)
 
     tables = [table for table in map(read, files) if table is not None]
-    # Format 1 has no `content`.
+    # Format 1 has no `content` and no `gap`.
     return pa.concat_tables([SCHEMA.empty_table(), *tables], promote_options="default")
 
 

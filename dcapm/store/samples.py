@@ -1,9 +1,11 @@
 """A dataset as it was last run: each sample's label and, if it has any rows, its content."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from dcapm.files import locked
-from dcapm.hashing import digest
+from dcapm.hashing import digest, seeded
 from dcapm.store import Store
 
 # By sample id, in the dataset's order: the label's name, and a hash of the content.
@@ -29,3 +31,8 @@ def save_samples(store: Store, source: str, present: Samples) -> None:
         new = {"present": present, "gone": {n: f for n, f in known.items() if n not in present}}
         if new != old:
             store.write_json(_path(store, source), new)
+
+
+def pool_of(present: Mapping[str, Any], config: Mapping[str, Any]) -> str:
+    """A hash of the samples that a run draws references from, for want of a training split."""
+    return digest([present[n][1] for n in seeded(present, config["seed"])[: config["pool_size"]]])

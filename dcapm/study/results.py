@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import pandas as pd
 
+from dcapm.batch import LOST
 from dcapm.store.measured import read_measured
 from dcapm.study.measures import Measure
 from dcapm.study.runs import Run
@@ -66,7 +67,7 @@ class Results:
         last = self.stored.last(rows["run"].iloc[0])
         records = (self.stored.records.get(name, last) for name in rows["record"].unique())
         machines = dict.fromkeys(record["environment"]["hardware"] for record in records if record)
-        unscored = rows["status"] != "ok"
+        unscored = rows["status"].isin(LOST)
         for name in run.metrics:
             unscored |= why_undefined(rows, name).notna()
         sizes = len(rows), int(rows["dataset_size"].iloc[0])
@@ -139,7 +140,8 @@ def is_scored(rows: pd.DataFrame, column: str) -> pd.Series:
     tried = why_undefined(rows, column).notna()
     if column in rows:
         tried |= rows[column].notna()
-    return (tried | (rows["status"] != "ok")) & (tried.any() or (rows["status"] != "ok").all())
+    lost = rows["status"].isin(LOST)
+    return (tried | lost) & (tried.any() or lost.all())
 
 
 def scores(sides: Mapping[Side, pd.DataFrame], column: str) -> pd.DataFrame:

@@ -6,9 +6,9 @@ from typing import Any
 
 from dcapm.data.registry import dataset_kind
 from dcapm.errors import DcapmError, suggestion
-from dcapm.options import OWN, as_typed, choices, flattened, select
+from dcapm.options import OWN, as_typed, choices, contexts, flattened, select
 from dcapm.run.config import read_config
-from dcapm.run.identity import INCIDENTAL
+from dcapm.run.identity import INCIDENTAL, is_protocol
 from dcapm.store.rows import as_rows
 from dcapm.study.runs import GROUPS, Run
 from dcapm.study.stored import Stored
@@ -41,8 +41,9 @@ def stored_run(stored: Stored, name: str) -> Run:
 
 def settings_of(run: Run) -> dict[str, Any]:
     """All of them, by the keys of the command line."""
-    contexts = (run["scale"], dataset_kind(run.config.dataset))
-    return flattened(select(vars(run.config), contexts)) | {group: run[group] for group in GROUPS}
+    dataset = run.config.dataset
+    where = contexts(run["scale"], dataset_kind(dataset), is_protocol(dataset))
+    return flattened(select(vars(run.config), where)) | {group: run[group] for group in GROUPS}
 
 
 def select_runs(

@@ -1,5 +1,6 @@
 """A store's runs, and their current rows: those of the data, network and code as last run."""
 
+import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
@@ -11,22 +12,22 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dcapm.data import Item, in_seeded_order
 from dcapm.errors import DcapmError
-from dcapm.hashing import digest
+from dcapm.hashing import digest, seeded
 from dcapm.methods.registry import method_fact
 from dcapm.metrics.registry import metric_fact
 from dcapm.options import OWN
 from dcapm.run.config import read_config
 from dcapm.run.identity import source_of, specify
 from dcapm.scores import spread
-from dcapm.sources import name_of
+from dcapm.sources import module_of, name_of
 from dcapm.store import Store
 from dcapm.store.rows import as_frame, read_table, row_files
-from dcapm.store.samples import read_samples
+from dcapm.store.samples import pool_of, read_samples
 
 Record = dict[str, Any]
 REPLACED = "a later run with these settings has other references, code or weights"
+REFERENCES = "the samples that its references are drawn from have changed"
 GONE = "the sample is no longer in the data"
 
 
@@ -97,7 +98,7 @@ class Stored:
         if source and source not in self._samples:
             self._samples[source] = read_samples(self.store, source).get("present")
         if source and (present := self._samples[source]):
-            reasons |= self._against(present, rows, source)
+            reasons |= self._against(present, rows, record)
         elif source and source != record["dataset"]["fingerprint"]:
             reasons |= self._by_other_runs(name, rows)
         masks = [np.broadcast_to(np.asarray(mask, bool), len(rows)) for mask in reasons.values()]
@@ -105,21 +106,25 @@ class Stored:
             "position"
         )
 
-    def _against(self, present: Mapping[str, Any], rows: pd.DataFrame, source: str) -> Record:
+    def _against(self, present: Mapping[str, Any], rows: pd.DataFrame, record: Record) -> Record:
+        source, pool = (
+            record["source"],
+            next(filter(None, (r.get("pool") for r in self.history[record["run"]])), None),
+        )
         now = pd.DataFrame([present.get(n, [None] * 2) for n in rows["sample_id"]], columns=[0, 1])
         numbers = self.latest.get(digest("labels", source, *rows["weights"][:1]), {})
         label = rows["label"].astype(float).fillna(-1)
         renumbered = rows["label_name"].map(numbers).astype(float).fillna(label) != label
         data = self.latest[source]
         if (rows["dataset_fingerprint"] != data["fingerprint"]).any():
-            items = [Item(name, bytes) for name in present]
-            items = in_seeded_order(items, int(rows["seed"][0])) if data.get("shuffled") else items
-            places = {item.id: place for place, item in enumerate(items)}
+            order = seeded(present, int(rows["seed"][0])) if data.get("shuffled") else present
+            places = {name: place for place, name in enumerate(order)}
             rows["position"] = (
                 rows["sample_id"].map(places).fillna(rows["position"]).astype("Int64")
             )
         known = rows["content"].notna() & now[1].notna()
         return {
+            REFERENCES: bool(pool) and pool != pool_of(present, record["config"]),
             GONE: [name not in present for name in rows["sample_id"]],
             "the sample has changed": known & (rows["content"] != now[1]),
             "its label has changed": (rows["label_name"].fillna("") != now[0].fillna(""))
@@ -150,7 +155,11 @@ class Stored:
                 current = metric_fact(name, "REVISION")
                 if path := score["options"].get("function"):
                     code, current = self.latest.get(digest(score["options"], weights), (None, None))
-                    current = current if code == self.latest.get(digest("code", path)) else None
+                    current = (
+                        current
+                        if code == self.latest.get(digest("code", module_of(path)))
+                        else None
+                    )
                 verdicts[key] = score["revision"] == current
             return verdicts[key]
 
@@ -176,18 +185,22 @@ def _described(record: Record) -> Record:
     """`topics` are what its rows rest on. `news` is what else it is the last word on."""
     config, dataset, weights = record["config"], record["dataset"], record["model"]["weights"]
     source = dataset.get("source") or source_of(config["dataset"], dataset["fingerprint"])
+    if "source" not in dataset and not os.path.isabs(config["dataset"].get("path", os.sep)):
+        source = digest(config["dataset"])  # format 1 does not say from where the path leads
     codes = {
         path: ("its function has changed", code) for path, code in record.get("code", {}).items()
     }
     topics, signature, revision = {}, None, None
-    news = {source: dataset} | {digest("code", path): code for path, code in codes.items()}
+    news = {source: dataset} | {
+        digest("code", module_of(path)): code for path, code in codes.items()
+    }
     with suppress(DcapmError, ImportError):  # made with a choice that this version lacks
         spec = specify(read_config(config), any_metric=True)
         revision = spec.method.revision
         training = spec.config.model["fine_tune"] and spec.config.dataset.get("training")
         topics[digest(source, spec.config.model, training)] = "the network has changed", weights
         if path := spec.method.options.get("function"):
-            topics[digest("code", path)] = codes[path]
+            topics[digest("code", module_of(path))] = codes[path]
         topics[digest(source, signature := spec.signature)] = REPLACED, record["run"]
     if own := config["metric"].get(OWN):
         used = record["revisions"][name_of(own["function"])]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 from matplotlib.figure import Figure
 
-from dcapm.errors import DcapmError
+from dcapm.errors import DcapmError, unknown
 from dcapm.metrics.registry import members
 from dcapm.options import OWN, as_typed, convert
 from dcapm.report.document import Entry, styled
@@ -39,7 +39,7 @@ def sweep_entries(
 ) -> tuple[list[Entry], list[str]]:
     """The table and the plots, and what is left out. A block's runs share data and weights."""
     chosen, notes = _chosen(stored, given, sweep)
-    own = _own_metrics(stored, chosen)
+    chosen, own = _own_metrics(chosen, given.get("metric.own.function"))
     columns = _columns(chosen, given, own)
     groups: dict[tuple[Any, ...], list[Swept]] = defaultdict(list)
     for swept in chosen:
@@ -126,25 +126,36 @@ def _sides(block: Mapping[str, Swept]) -> dict[str, pd.DataFrame]:
     return {label: swept.rows for label, swept in block.items()}
 
 
-def _own_metrics(stored: Stored, chosen: Sequence[Swept]) -> dict[str, Quantity]:
-    runs = {swept.rows["run"].iloc[0] for swept in chosen}
-    used = (
-        r["config"]["metric"].get(OWN)
-        for r in reversed(stored.records.values())
-        if r["run"] in runs
-    )
-    higher = {name_of(each["function"]): each["higher_is_better"] for each in used if each}
-    return {name: Quantity(name, higher[name]) for name in sorted(higher)}
+def _own_metrics(chosen: list[Swept], paths: Any) -> tuple[list[Swept], dict[str, Quantity]]:
+    """A user's metrics, or those at `paths`, and the runs without the scores of their namesakes."""
+    used = {
+        path: (key.removesuffix(".function"), rows[key.replace(".function", ".higher_is_better")])
+        for swept in chosen
+        for key in swept.rows.columns[swept.rows.columns.str.endswith(".function")]
+        for path, rows in swept.rows.groupby(key)
+    }
+    own: dict[str, Quantity] = {}
+    for path in paths or sorted(used):
+        if path not in used:
+            raise unknown("metric.own.function", path, used)
+        name, higher = used[path][0], used[path][1].dropna()
+        if name in own:
+            raise DcapmError(f"Two metrics are called {name}. Choose: metric.own.function={path}")
+        own[name] = Quantity(name, bool(higher.iloc[-1]) if len(higher) else None)
+        for place, swept in enumerate(chosen):
+            if name in (rows := swept.rows):
+                scores = rows[name].where(rows[f"{name}.function"] == path)
+                chosen[place] = swept._replace(rows=rows.assign(**{name: scores}))
+    return chosen, own
 
 
 def _columns(chosen: Sequence[Swept], given: Given, own: Mapping[str, Quantity]) -> list[str]:
     """A preset stands for those of its metrics that some run has."""
     wanted = given.get("metric", [["all", OWN]])
-    functions = [name_of(path) for path in given.get("metric.own.function", ())] or list(own)
     columns: list[str] = []
     for name in (name for each in wanted for name in (each if isinstance(each, list) else [each])):
         names = (
-            functions if name == OWN else [name] if name in QUANTITIES else sorted(members(name))
+            list(own) if name == OWN else [name] if name in QUANTITIES else sorted(members(name))
         )
         scored = [
             n for n in names if any(n in s.rows and is_scored(s.rows, n).any() for s in chosen)
@@ -169,16 +180,19 @@ def _varied(runs: Sequence[Swept], one: Swept) -> list[str]:
 
 
 def _labels(runs: Sequence[Swept], blocks: bool = False, without: str = "") -> list[str]:
-    labels = []
+    labels, functions = [], {swept.settings.get("method.function") for swept in runs}
     for swept in runs:
         keys = _varied(runs, swept)
         if len(keys) > 2:  # a long label would hide what is special about the run
             keys = [key for key in keys if swept.run.changes(key)]
-        keys = [key for key in keys if key not in (without, "method.function")]
+        keys += [k for k in swept.settings if k.startswith("method.") and swept.run.changes(k)]
+        keys = [key for key in dict.fromkeys(keys) if key not in (without, "method.function")]
         if blocks:
             keys = [key for key in keys if key.startswith(("dataset.", "model.", "scale"))]
         function = swept.settings.get("method.function")
         name = name_of(function) if function else title_of(swept.run["method"])
+        if function and sum(name_of(other) == name for other in functions) > 1:
+            name = function
         name = f"{title_of(swept.run['dataset'])} with {network(swept.run)}" if blocks else name
         words = [f"{key.removeprefix('method.')}={_brief(swept, key, runs)}" for key in keys]
         labels.append(" ".join([name, *words]))

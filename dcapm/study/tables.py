@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from dcapm.batch import INCOMPLETE, LOST
 from dcapm.metrics.registry import metric_fact, metric_names
 from dcapm.report.document import Entry
 from dcapm.report.formats import as_data
@@ -89,8 +90,10 @@ def tabulate(
                 continue
             found = estimate(values[label])
             rows = sides[label].loc[values.index]
-            why = why_undefined(rows[rows["status"] == "ok"], column).dropna()
+            why = why_undefined(rows[~rows["status"].isin(LOST)], column).dropna()
             count = f"n={found.n}" + f", {len(why)} undefined" * bool(len(why))
+            short = int((rows["status"] == INCOMPLETE).sum())
+            count += f", {short} incomplete" * bool(short)
             below = "; ".join(filter(None, (count, beside)))
             cells[label].append(Cell(interval(found), below, bold=label == winner))
             facts = {"row": label, "score": column, **found._asdict(), **lost(sides[label])}
@@ -129,9 +132,9 @@ def entry_of(
 ) -> Entry:
     """A user's table. A paper has its own words for the `setting`, but needs the `caveats`."""
     title, small_print = caption or "Attribution methods compared", f"{table.caption} {setting}"
-    short = " ".join(filter(None, (title + "." * title[-1].isalnum(), BRIEFLY, caveats)))
+    short = " ".join(filter(None, (title + "." * (title[-1] not in ".!?"), BRIEFLY, caveats)))
     return Entry(name, title, table, small_print.strip(), compact=short * compact)
 
 
 def lost(rows: pd.DataFrame) -> dict[str, int]:
-    return {status: int((rows["status"] == status).sum()) for status in ("empty", "failed")}
+    return {status: int((rows["status"] == status).sum()) for status in LOST}

@@ -43,9 +43,9 @@ def _held(job: Job) -> int:
         return tensor.detach()
 
     network, batch = job.net.network, next(_singly(job))
-    mask = () if batch.attention_mask is None else (batch.attention_mask,)
+    more = {} if batch.context is None else {"context": batch.context}
     for tensor in network.state_dict().values():
         count(tensor)
     with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
-        network(batch.inputs.detach().requires_grad_(), *mask)
+        network(batch.inputs.detach().requires_grad_(), **more)
     return sum(sizes.values())

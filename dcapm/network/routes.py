@@ -1,0 +1,117 @@
+"""Where token ids become vectors in a model, found by watching it, and other vectors put there."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from dcapm.errors import DcapmError
+from dcapm.network.hooks import watching
+
+Call = tuple[str, int]  # a layer's name, and which of its calls in one pass
+
+
+class Route(NamedTuple):
+    turned: bool  # whether the layer sees (T, N)
+    shift: int  # a decoder sees the text one place later
+    table: str  # the first layer with these weights
+
+
+Routes = Mapping[Call, Route]
+
+
+@contextmanager
+def _calls(model: nn.Module, seen: Callable[[Call, Any, Tensor, Any], Any]) -> Iterator[None]:
+    kinds = (nn.Embedding, nn.EmbeddingBag)
+    names: dict[nn.Module, str] = {
+        layer: name for name, layer in model.named_modules() if isinstance(layer, kinds)
+    }
+    counts: Counter[nn.Module] = Counter()
+
+    def hook(layer: nn.Module, args: tuple[Any, ...], output: Any) -> Any:
+        counts[layer] += 1
+        if args and isinstance(args[0], Tensor) and not args[0].is_floating_point():
+            return seen((names[layer], counts[layer]), layer, args[0], output)
+
+    with watching(names, after=hook):
+        yield
+
+
+def find_routes(
+    model: nn.Module, call: Callable[[Tensor], Any], ids: Tensor, other: Tensor
+) -> Routes:
+    """From passes on two texts, each (1, T). A table of positions sees the same in both."""
+
+    def looked_up(text: Tensor) -> dict[Call, Tensor]:
+        found: dict[Call, Tensor] = {}
+        with _calls(model, lambda key, _, given, __: found.update({key: given.clone()})):
+            call(text)
+        return found
+
+    def holds(given: Tensor, text: Tensor, shift: int) -> bool:
+        length = min(given.numel() - shift, text.numel())
+        return torch.equal(given.flatten()[shift : shift + length].long(), text[0, :length].long())
+
+    first, second = looked_up(ids), looked_up(other)
+    routes: dict[Call, Route] = {}
+    tables: dict[Any, str] = {}
+    for key in (key for key in first if key in second and not torch.equal(first[key], second[key])):
+        layer: Any = model.get_submodule(key[0])
+        shifts = [s for s in (0, 1) if holds(first[key], ids, s) and holds(second[key], other, s)]
+        bagged = isinstance(layer, nn.EmbeddingBag)
+        if not shifts or (bagged and (first[key].shape != ids.shape or shifts[0])):
+            raise DcapmError(
+                f"The model's {key[0]} looks up numbers that it makes from the token ids, so they "
+                "have no one embedding. Explain a module that takes (embeddings, attention_mask)."
+            )
+        turned = first[key].ndim == 2 and len(first[key]) > 1
+        routes[key] = Route(turned, shifts[0], tables.setdefault(layer.weight, key[0]))
+    return routes
+
+
+def _tables(model: nn.Module, routes: Routes) -> dict[str, Any]:
+    return {route.table: model.get_submodule(route.table) for route in routes.values()}
+
+
+def embed(model: nn.Module, routes: Routes, ids: Tensor) -> Tensor:
+    """A token's vectors from all tables, side by side."""
+    layers = _tables(model, routes).values()
+    bag = nn.EmbeddingBag
+    return torch.cat([m.weight[ids] if isinstance(m, bag) else m(ids) for m in layers], -1)
+
+
+@contextmanager
+def substituted(model: nn.Module, routes: Routes, points: Tensor, real: Tensor) -> Iterator[None]:
+    """A pass in which the `real` tokens (N, T) have `points` for their vectors."""
+    widths = {name: layer.weight.shape[1] for name, layer in _tables(model, routes).items()}
+    sizes = list(widths.values()) if len(widths) > 1 else [points.shape[2]]
+    parts = dict(zip(widths, points.split(sizes, 2), strict=True))
+
+    def swap(key: Call, layer: Any, given: Tensor, output: Tensor) -> Tensor | None:
+        if not (route := routes.get(key)):
+            return None
+        if isinstance(layer, nn.EmbeddingBag):
+            return _bag(
+                layer, given, parts[route.table].where(real[..., None], layer.weight[given])
+            )
+        own = (
+            output.transpose(0, 1) if route.turned else output.view(len(real), -1, output.shape[-1])
+        )
+        end = min(route.shift + real.shape[1], own.shape[1])
+        ours, chosen = (each[:, : end - route.shift] for each in (parts[route.table], real))
+        middle = ours.to(own.dtype).where(chosen[..., None], own[:, route.shift : end])
+        whole = torch.cat([own[:, : route.shift], middle, own[:, end:]], 1)
+        return whole.transpose(0, 1).contiguous() if route.turned else whole.view(output.shape)
+
+    with _calls(model, swap):
+        yield
+
+
+def _bag(layer: nn.EmbeddingBag, ids: Tensor, vectors: Tensor) -> Tensor:
+    counted = (ids != (-1 if layer.padding_idx is None else layer.padding_idx))[..., None]
+    if layer.mode == "max":
+        return vectors.masked_fill(~counted, -torch.inf).amax(1)
+    return (vectors * counted).sum(1) / (counted.sum(1).clamp(min=1) if layer.mode == "mean" else 1)

@@ -1,0 +1,89 @@
+"""A model as users have it, compiled, parallel, exported or checkpointed, as the plain one."""
+
+import copy
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map
+from torch.utils.checkpoint import CheckpointFunction
+
+from dcapm.errors import DcapmError
+
+LIBRARIES = ("torch", "transformers", "timm")  # whose `train` changes no weight
+
+
+def unwrapped(model: Any) -> nn.Module:
+    """The model inside its wrappers. A copy, if explaining could not leave it as it is."""
+    model = model.module() if isinstance(model, torch.export.ExportedProgram) else model
+    if not isinstance(model, nn.Module):
+        raise DcapmError(f"model must be a torch.nn.Module, not a {type(model).__name__}.")
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrapped(model.module)
+    if "_orig_mod" in model._modules:
+        return unwrapped(model._orig_mod)
+    if isinstance(model, torch.fx.GraphModule) and "eval" in vars(model):
+        return Exported(model)
+    layers = list(model.modules())
+    held = (v for m in layers for d in (m._parameters, m._buffers, vars(m)) for v in d.values())
+    # Tensors made under inference_mode cannot enter a graph, and LoRA layers merge in `eval()`.
+    homes = {f.__module__.partition(".")[0] for m in layers for f in (type(m).train, type(m).eval)}
+    merges = any(layer.training for layer in layers) and homes - set(LIBRARIES)
+    if merges or any(isinstance(value, Tensor) and value.is_inference() for value in held):
+        with torch.inference_mode(False):
+            # Computed tensors, as under weight_norm, refuse to be copied, and are made anew anyway.
+            computed = (v for m in layers for v in vars(m).values() if isinstance(v, Tensor))
+            return copy.deepcopy(model, {id(v): v.detach() for v in computed if not v.is_leaf})
+    return model
+
+
+class Exported(nn.Module):
+    """Its mode is fixed, and so is its batch's size unless that was declared dynamic."""
+
+    def __init__(self, program: Any) -> None:
+        super().__init__()
+        self.program = program
+        nodes = list(program.graph.nodes)
+        if any("batch_norm" in str(n.target) and n.args[5:6] == (True,) for n in nodes):
+            raise DcapmError("The model was exported in train mode. Call eval() before the export.")
+        size = next(node for node in nodes if node.op == "placeholder").meta["val"].shape[0]
+        self.size = size if isinstance(size, int) else None
+
+    def train(self, mode: bool = True) -> "Exported":
+        return self
+
+    def forward(self, inputs: Tensor, **more: Tensor) -> Any:
+        if not self.size:
+            return self.program(inputs, **more)
+        filled = torch.arange(-(-len(inputs) // self.size) * self.size).clamp(max=len(inputs) - 1)
+        parts = [
+            self.program(inputs[rows], **{name: value[rows] for name, value in more.items()})
+            for rows in filled.split(self.size)
+        ]
+        return tree_map(lambda *each: torch.cat(each)[: len(inputs)], *parts)
+
+
+class ChannelsLast(nn.Module):
+    """A model of (N, H, W, C) pictures, as one of (N, C, H, W)."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pictures: Tensor) -> Any:
+        return self.model(pictures.permute(0, 2, 3, 1).contiguous())
+
+
+@contextmanager
+def plainly() -> Iterator[None]:
+    """Compiled parts run as written, and checkpoints of the older kind let gradients through."""
+    with ExitStack() as stack:
+        if "torch._dynamo" in sys.modules:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        if "apply" not in vars(CheckpointFunction):
+            CheckpointFunction.apply = lambda function, _, *inputs: function(*inputs)
+            stack.callback(delattr, CheckpointFunction, "apply")
+        yield
