@@ -4,12 +4,13 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pickle import UnpicklingError
 from typing import Any
 from unittest import mock
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from dcapm.errors import DcapmError, cause
 from dcapm.hashing import digest
@@ -21,10 +22,11 @@ class Model:
     network: nn.Module
     encoder: Encoder
     classes: Sequence[str]  # their numbers, if the checkpoint has no names
-    head: str = ""  # the submodule that is new when the model is built for fine-tuning
+    head: str = ""  # what its library calls the head; by default all of it is new
     design: Any = None  # what decides the function, besides the layers and their weights
     training: dict[str, Any] = field(default_factory=dict)  # the record of its fine-tuning
     code: str = ""  # for a user's own network: a hash of its source and of all that it imports
+    lacking: Sequence[nn.Module] = ()  # layers for which the checkpoint had no weights
 
     @cached_property
     def fingerprint(self) -> str:
@@ -37,6 +39,22 @@ class Model:
 # Called with the classes to build a new head for, or None to keep the checkpoint's. A model of
 # tables is also told their number of `columns`.
 Builder = Callable[..., Model]
+
+
+def recolour(network: nn.Module, mix: Tensor) -> None:
+    """Have a network of BGR or grey pictures take RGB, as methods, metrics and sheets assume.
+
+    `mix` has a row for each of its channels: the shares of red, green and blue, and a constant.
+    A hook, because a wrapper would rename its layers and hide its config.
+    """
+    network.register_forward_pre_hook(partial(_mixed, mix.float()), with_kwargs=True)
+
+
+def _mixed(mix: Tensor, network: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
+    pictures = args[0] if args else kwargs.pop("pixel_values")
+    mix = mix.to(pictures)
+    mixed = torch.einsum("kc,nchw->nkhw", mix[:, :3], pictures) + mix[:, 3, None, None]
+    return (mixed.contiguous(), *args[1:]), kwargs
 
 
 @contextmanager

@@ -18,9 +18,10 @@ from dcapm.errors import DcapmError, TrainingError, cause, needing_memory
 from dcapm.files import cache_dir, locked, write
 from dcapm.hashing import digest
 from dcapm.models import Builder, Model
+from dcapm.models.encoders import TextEncoder
 from dcapm.models.labels import tally
 from dcapm.models.snapshots import serialised
-from dcapm.models.training import Recipe, predict, train, training_sample
+from dcapm.models.training import Recipe, new_layers, predict, train, training_sample
 
 FORMAT = 1
 REVISION = 1  # raise it when the same recipe comes to give other weights
@@ -37,7 +38,8 @@ def fine_tuned(
         torch.manual_seed(recipe.seed)
         model = build(dataset.classes)
         contents = [digest(_origin(item), item.label) for item in items]
-        key = digest(REVISION, _base(model), recipe.describe(), contents, dataset.fingerprint)
+        made = (_base(model), recipe.describe(), contents, dataset.fingerprint)
+        key = digest(REVISION, *made, *_layers(model, recipe))
         path = cache_dir() / "checkpoints" / f"{name}-{key[:16]}.safetensors"
         unfinished = path.with_suffix(".unfinished")
         # Other workers wait, then load. A finished checkpoint may be in a read-only cache.
@@ -73,6 +75,14 @@ def _base(model: Model) -> str:
     old = [tensor for name, tensor in state.items() if not name.startswith(model.head)]
     shapes = {name: list(tensor.shape) for name, tensor in state.items()}
     return digest(shapes, model.design, model.encoder.describe(), *old)
+
+
+def _layers(model: Model, recipe: Recipe) -> list[str]:
+    """The names of those trained, where checkpoints keyed without them were trained otherwise."""
+    if recipe.layers == "all":
+        return []
+    names = new_layers(model)
+    return names if names != [model.head] or isinstance(model.encoder, TextEncoder) else []
 
 
 def _trained(
@@ -112,7 +122,7 @@ def _trained(
         "accuracy": sum(count[0] for count in counts.values()) / max(len(held_out), 1),
         "groups": counts,
     }
-    trained = best.head if recipe.layers == "head" else ""
+    trained = tuple(new_layers(best)) if recipe.layers == "head" else ""
     state = best.network.state_dict()
     tensors = {name: tensor for name, tensor in state.items() if name.startswith(trained)}
     return serialised(tensors, {"training": json.dumps(record)})

@@ -1,20 +1,24 @@
 """A Hugging Face classifier of texts or pictures, by hub id or local folder."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
+import torch
 from PIL import Image
+from torch import Tensor
 
 from dcapm.batch import Normalisation
-from dcapm.errors import DcapmError
+from dcapm.errors import DcapmError, cause
 from dcapm.features import KINDS, Kind
-from dcapm.models import Model, loading
+from dcapm.models import Model, loading, recolour
 from dcapm.models.encoders import PictureEncoder, TextEncoder
 from dcapm.network.embeddings import OnEmbeddings
 from dcapm.options import Range
 
 FINE_TUNE = " For IMDB, model=bert_base fine-tunes a BERT itself, and model=distilbert is small."
+# Left to right, top to bottom. No two are alike under a swap of channels.
+QUARTERS = ((200, 90, 30), (20, 160, 240), (120, 230, 60), (70, 10, 140))
 
 
 def load(
@@ -37,7 +41,11 @@ def load(
         network, report = auto.from_pretrained(
             name, dtype="float32", trust_remote_code=False, output_loading_info=True, **changes
         )
-        encoder = _text_encoder(name, max_tokens, network) if text else _picture_encoder(name)
+        encoder, mix = (
+            (_text_encoder(name, max_tokens, network), None)
+            if text
+            else _preprocessing(name, network.config)
+        )
     if report["missing_keys"] and not classes:
         raise DcapmError(
             f"{checkpoint!r} is no classifier: it lacks {min(report['missing_keys'])}, "
@@ -47,10 +55,18 @@ def load(
     names = [label.removeprefix("LABEL_") for _, label in labels]
     design = network.config.to_diff_dict()
     design = {key: str(v) for key, v in design.items() if key != "transformers_version"}
+    if mix is not None:
+        recolour(network, mix)
+        design["recoloured"] = str(mix.tolist())
+    lacking = [
+        layer
+        for path, layer in network.named_modules()
+        if (own := dict(layer.named_parameters(path))) and own.keys() <= set(report["missing_keys"])
+    ]
     head = "score" if hasattr(network, "score") else "classifier"
     if text:
         network, head = OnEmbeddings(network), f"model.{head}"
-    return Model(network, encoder, classes or names, head, design)
+    return Model(network, encoder, classes or names, head, design, lacking=lacking)
 
 
 def _text_encoder(name: str, max_tokens: int, network: Any) -> TextEncoder:
@@ -68,17 +84,62 @@ def _text_encoder(name: str, max_tokens: int, network: Any) -> TextEncoder:
     )
 
 
-def _picture_encoder(name: str) -> PictureEncoder:
+def _preprocessing(name: str, config: Any) -> tuple[PictureEncoder, Tensor | None]:
+    """An encoder that does what the processor does, and any mix of its channels (`recolour`)."""
     from transformers import AutoImageProcessor
 
     processor: Any = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-    # Processors state their size and scaling in many ways, so read both off what they do.
-    black, white = (
-        processor(Image.new("RGB", (512, 512), colour), return_tensors="pt")["pixel_values"][0]
-        for colour in ("black", "white")
-    )
-    height, width = black.shape[1:]
-    low, high = (picture[:, height // 2, width // 2].double() for picture in (black, white))
-    mean, std = (tuple(round(v, 6) for v in (part / (high - low)).tolist()) for part in (-low, 1))
-    resampling = Image.Resampling(getattr(processor, "resample", Image.Resampling.BILINEAR))
-    return PictureEncoder(height, width, resampling.name.lower(), Normalisation(mean, std))
+    side = 512 if getattr(processor, "do_resize", True) else getattr(config, "image_size", 512)
+    size = (side, side) if isinstance(side, int) else tuple(side)[::-1]
+    mode = "L" if getattr(config, "num_channels", 3) == 1 else "RGB"
+
+    def processed(*quarters: tuple[int, ...]) -> Tensor:
+        picture = Image.frombytes("RGB", (2, 2), bytes(v for colour in quarters for v in colour))
+        picture = picture.resize(size, Image.Resampling.NEAREST).convert(mode)
+        found: Tensor = processor(picture, return_tensors="pt")["pixel_values"][0]
+        return found.double()
+
+    try:
+        height, width, normalisation, mix = _measured(processed)
+        if len(mix) != getattr(config, "num_channels", len(mix)):
+            raise ValueError(f"it gives {len(mix)} channels, and the model takes another number")
+    except (KeyError, ValueError, RuntimeError) as error:
+        raise DcapmError(
+            f"dcapm cannot prepare pictures as the processor of {name!r} does ({cause(error)}). "
+            "Put those steps in a module's forward and use model=module, or pass dcapm.explain "
+            "what the processor returns."
+        ) from error
+    # A timm checkpoint's processor has a name where the others have Pillow's number.
+    resampling = getattr(processor, "data_config", {}).get("interpolation")
+    resampling = resampling or Image.Resampling(getattr(processor, "resample", 2)).name.lower()
+    plain = torch.equal(mix, torch.eye(3, 4, dtype=mix.dtype))
+    return PictureEncoder(height, width, resampling, normalisation), None if plain else mix
+
+
+def _measured(processed: Callable[..., Tensor]) -> tuple[int, int, Normalisation, Tensor]:
+    """Processors state their size, scale and channels in many ways, so read them off what they do.
+
+    `processed` takes the colours of a picture's four quarters.
+    """
+    flat = [(0, 0, 0), (255, 255, 255), (255, 0, 0), (0, 255, 0), (0, 0, 255)]
+    pictures = torch.stack([processed(*[colour] * 4) for colour in flat])
+    if pictures.ndim != 4:
+        raise ValueError("it does not give channels, rows and columns")
+    height, width = pictures.shape[2:]
+    black, white, *primaries = pictures[:, :, height // 2, width // 2]
+    slopes = torch.stack(primaries, 1) - black[:, None]
+    # Each of red, green and blue is scaled like the channel that it moves most.
+    nearest = slopes.abs().argmax(0)
+    low, span = black[nearest], (white - black)[nearest]
+    mean, std = (tuple(round(v, 6) for v in p.tolist()) for p in (-low / span, 1 / span.abs()))
+    mix = torch.cat([slopes / span.abs(), (black - slopes @ (low / span))[:, None]], 1)
+    mix = mix.round(decimals=3) + 0  # no negative zeros
+
+    # A crop, which we leave out, does not move the quarters' borders.
+    top, left = (height - 1) // 4, (width - 1) // 4
+    theirs = processed(*QUARTERS)[:, [top, -1 - top]][:, :, [left, -1 - left]].flatten(1)
+    ours = (torch.tensor(QUARTERS) / 255 - torch.tensor(mean)) / torch.tensor(std)
+    gap = (mix[:, :3] @ ours.T.double() + mix[:, 3:] - theirs).abs()
+    if not (gap <= (white - black).abs()[:, None] * 2 / 255).all():
+        raise ValueError("it does more than resize, mix the channels and scale them")
+    return height, width, Normalisation(mean, std), mix

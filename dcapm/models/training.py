@@ -93,18 +93,53 @@ def train(
         shuffled = [items[row] for row in torch.cat(list(order)).tolist()]
         return batches(model, shuffled, recipe.batch_size, epoch, 2 if recipe.agreement else 1)
 
-    network = model.network.to(memory_format=torch.channels_last)
+    network = trained = model.network.to(memory_format=torch.channels_last)
     examples: Examples = drawn
     if recipe.layers == "head":
-        network = network.get_submodule(model.head)
-        features = _features(model, network, items, device, Snapshot(unfinished / "features"))
-        examples = _rows_of(features)
+        layers = [network.get_submodule(name) for name in new_layers(model)]
+        trained = _Mean(layers) if len(layers) > 1 else layers[0]
+        network.eval().requires_grad_(False)
+        trained.requires_grad_(True)
+        features = _features(model, trained, items, device, Snapshot(unfinished / "features"))
+        if features is not None:
+            network, examples = trained, _rows_of(features)
     elif model.encoder.cheap and not items[0].planted:
         examples = _rows_of(encoded(model, items).inputs)
     labels = torch.tensor([item.label for item in items])
-    loss = _fit(network, examples, labels, recipe, device, Snapshot(unfinished / f"fit-{attempt}"))
+    snapshot = Snapshot(unfinished / f"fit-{attempt}")
+    loss = _fit(network, trained, examples, labels, recipe, device, snapshot)
     model.network.to(memory_format=torch.contiguous_format)
     return loss
+
+
+def new_layers(model: Model) -> list[str]:
+    """What `layers=head` trains: the layers that give the logits, and any the checkpoint lacked.
+
+    The first are those that still get a gradient when no layer passes one on.
+    """
+    if not model.head:
+        return [""]
+    network, names = model.network, {layer: n for n, layer in model.network.named_modules()}
+    weighted = {layer for layer in names if list(layer.parameters(recurse=False))}
+    leaves = [layer for layer in weighted if len(weighted.intersection(layer.modules())) == 1]
+    marks = {}
+
+    def mark(layer: nn.Module, args: Any, output: Any) -> Tensor | None:
+        if not isinstance(output, Tensor):
+            return None
+        start = output.detach().requires_grad_()
+        marks[start] = layer
+        return start.clone()  # the next layer may work in place
+
+    with frozen(network), watching(leaves, after=mark), torch.enable_grad():
+        output = _called(network, stack([model.encoder.probe()]), next(network.parameters()).device)
+        if (logits := getattr(output, "logits", output)).requires_grad:
+            logits.sum().backward()
+    last = [layer for start, layer in marks.items() if start.grad is not None]
+    found = {names[layer] for layer in (*last, *model.lacking)}
+    if all(f"{name}.".startswith(f"{model.head}.") for name in found):
+        return [model.head]
+    return sorted(name for name in found if not any(name.startswith(f"{n}.") for n in found))
 
 
 def _rows_of(table: Tensor) -> Examples:
@@ -125,15 +160,15 @@ def predict(model: Model, items: Sequence[Item], device: torch.device, title: st
 
 def _features(
     model: Model, head: nn.Module, items: Sequence[Item], device: torch.device, snapshot: Snapshot
-) -> Tensor:
-    """What the head is given for each item, computed once."""
+) -> Tensor | None:
+    """What the head is given for each item, computed once. None if that gives other logits."""
     seen = list(snapshot.load().values())
     done = sum(map(len, seen))
-    # The hook must be on the network that runs, so this uses no faster copy.
-    hook = watching([head], before=lambda _, args: seen.append(args[0].cpu()))
-    with frozen(model.network), hook, progress("features", len(items), initial=done) as bar:
+    with frozen(model.network), progress("features", len(items), initial=done) as bar:
         for part in batches(model, items[done:], 8):
-            _logits(model.network, part, device)
+            if (features := _given(model.network, head, part, device)) is None:
+                return None
+            seen.append(features.cpu())
             done += len(part.inputs)
             if snapshot.due or done == len(items):
                 snapshot.save({"features": torch.cat(seen)})
@@ -141,8 +176,27 @@ def _features(
     return torch.cat(seen)
 
 
+def _given(
+    network: nn.Module, head: nn.Module, part: Encoded, device: torch.device
+) -> Tensor | None:
+    layers, given = list(head) if isinstance(head, _Mean) else [head], {}
+    # The hook must be on the network that runs, so this uses no faster copy. The last call counts.
+    with watching(layers, before=lambda layer, args: given.update({layer: args[0].clone()})):
+        logits = _logits(network, part, device)
+    try:
+        parts = [given[layer] for layer in layers]
+        features = torch.stack(parts, 1) if len(parts) > 1 else parts[0]
+        again = head(features).flatten(1)
+    except (KeyError, TypeError, RuntimeError):  # the layers do not stand side by side
+        return None
+    ragged = part.attention_mask is not None and parts[0].ndim > 2
+    same = again.shape == logits.shape and torch.allclose(again, logits, 1e-3, 1e-4, True)
+    return features if same and not ragged else None
+
+
 def _fit(
     network: nn.Module,
+    trained: nn.Module,
     examples: Examples,
     labels: Tensor,
     recipe: Recipe,
@@ -153,12 +207,13 @@ def _fit(
     per_epoch = math.ceil(len(labels) / recipe.batch_size)
     step, steps = 0, recipe.epochs * per_epoch
     optimiser = torch.optim.AdamW(
-        network.parameters(), recipe.lr, weight_decay=recipe.weight_decay, fused=True
+        trained.parameters(), recipe.lr, weight_decay=recipe.weight_decay, fused=True
     )
     if state := snapshot.load():
-        restore(network, optimiser, state)
+        restore(trained, optimiser, state)
         step, order, total = int(state["step"]), state["order"], state["total"].to(device)
-    network.train()
+    trained.train()
+    norms = [layer for layer in trained.modules() if isinstance(layer, nn.BatchNorm1d)]
     with progress("training", steps, initial=step) as bar:
         while step < steps:
             epoch, done = divmod(step, per_epoch)
@@ -169,6 +224,8 @@ def _fit(
             for rows, batch in zip(parts, examples(epoch, parts), strict=True):
                 rate = min(10 * (step + 1) / steps, (1 - step / steps) / 0.9, 1)
                 optimiser.param_groups[0]["lr"] = recipe.lr * rate
+                for norm in norms:  # as in LeViT's head: a single row has no statistics
+                    norm.train(len(batch.inputs) > 1)
                 loss = _loss(_logits(network, batch, device), labels[rows].to(device), recipe)
                 loss.backward()
                 optimiser.step()
@@ -176,7 +233,7 @@ def _fit(
                 step, total = step + 1, total + loss.detach().double() * len(rows)
                 if snapshot.due or step == steps:
                     place = {"step": torch.tensor(step), "order": order, "total": total}
-                    snapshot.save(training_state(network, optimiser) | place)
+                    snapshot.save(training_state(trained, optimiser) | place)
                 bar.update()
     network.eval()
     return float(total) / len(labels)
@@ -189,7 +246,18 @@ def _loss(logits: Tensor, labels: Tensor, recipe: Recipe) -> Tensor:
     return nn.functional.cross_entropy(logits, labels.repeat_interleave(2)) + recipe.agreement * gap
 
 
+def _called(network: nn.Module, batch: Encoded, device: torch.device) -> Any:
+    return network(*(part.to(device) for part in batch[:2] if isinstance(part, Tensor)))
+
+
 def _logits(network: nn.Module, batch: Encoded, device: torch.device) -> Tensor:
-    output = network(*(part.to(device) for part in batch[:2] if isinstance(part, Tensor)))
+    output = _called(network, batch, device)
     logits: Tensor = getattr(output, "logits", output)
-    return logits
+    return logits.flatten(1)  # some heads are 1x1 convolutions
+
+
+class _Mean(nn.ModuleList):
+    """Heads side by side, as in a distilled network, on their stacked features."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.stack([head(features[:, n]) for n, head in enumerate(self)]).mean(0)
