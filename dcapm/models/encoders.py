@@ -165,6 +165,8 @@ class TextEncoder(Encoder):
 @dataclass(frozen=True)
 class TableEncoder(Encoder):
     columns: int
+    mean: tuple[float, ...] = (0.0,)  # one value for all columns, or one for each
+    std: tuple[float, ...] = (1.0,)
     cheap = True
 
     @property
@@ -172,4 +174,8 @@ class TableEncoder(Encoder):
         return (self.columns,)
 
     def __call__(self, content: Any) -> Encoded:
-        return Encoded(torch.tensor(content, dtype=torch.float32))
+        scaled = (np.asarray(content, np.float64) - self.mean) / self.std
+        return Encoded(torch.from_numpy(scaled).float())
+
+    def describe(self) -> Any:
+        return None if set(self.mean) == {0} and set(self.std) == {1} else asdict(self)

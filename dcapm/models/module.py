@@ -13,11 +13,11 @@ from dcapm.batch import Normalisation
 from dcapm.errors import DcapmError, cause
 from dcapm.features import Kind
 from dcapm.models import Model
-from dcapm.models.encoders import PictureEncoder, TableEncoder
+from dcapm.models.encoders import Encoder, PictureEncoder, TableEncoder
 from dcapm.models.labels import numbers
 from dcapm.models.timm import Side
 from dcapm.network.hooks import frozen
-from dcapm.options import Positive
+from dcapm.options import Positive, read_conf
 from dcapm.sources import code_of, imported
 
 
@@ -37,7 +37,12 @@ def load(
 ) -> Model:
     if classes:
         raise DcapmError("model=module is explained as it is: leave model.fine_tune=false.")
-    if not {len(mean), len(std)} <= {1, 3}:
+    encoder: Encoder
+    if columns:
+        encoder = _table(columns, size=size, mean=mean, std=std, interpolation=interpolation)
+    elif {len(mean), len(std)} <= {1, 3}:
+        encoder = PictureEncoder(size, size, interpolation, Normalisation(tuple(mean), tuple(std)))
+    else:
         raise DcapmError("model.mean and model.std need one value, or three.")
     make = imported(factory, "model.factory")
     try:
@@ -48,8 +53,6 @@ def load(
         raise DcapmError(f"model.factory: {factory!r} must return a torch.nn.Module.")
     _load_weights(network, Path(weights).expanduser())
 
-    pictures = PictureEncoder(size, size, interpolation, Normalisation(tuple(mean), tuple(std)))
-    encoder = TableEncoder(columns) if columns else pictures
     shape = encoder.shape
     try:
         with frozen(network):
@@ -58,7 +61,7 @@ def load(
     except Exception as error:
         raise DcapmError(
             f"{factory!r} gave no logits for an input of shape {shape} ({cause(error)}). "
-            "Check model.size."
+            + ("Check the table's columns." if columns else "Check model.size.")
         ) from error
     if names and len(names) != count:
         raise DcapmError(f"model.names has {len(names)} names, but the model has {count} classes.")
@@ -67,6 +70,17 @@ def load(
     sources = sorted(_source(m) for m in owners if m and not m.__name__.startswith("torch."))
     design, code = [factory, arguments, sources], code_of(factory, *map(type, network.modules()))
     return Model(network, encoder, names or numbers(count), design=design, code=code)
+
+
+def _table(columns: int, **options: Any) -> TableEncoder:
+    """The config's defaults are for pictures, so only what differs from them counts."""
+    given = {name: v for name, v in options.items() if v != read_conf("model/module")[name]}
+    mean, std = given.pop("mean", [0.0]), given.pop("std", [1.0])
+    if given:
+        raise DcapmError(f"model.{min(given)} is for pictures, and this is a table: drop it.")
+    if not {len(mean), len(std)} <= {1, columns}:
+        raise DcapmError(f"model.mean and model.std need one value, or {columns}: one per column.")
+    return TableEncoder(columns, tuple(mean), tuple(std))
 
 
 def _source(module: Any) -> str:
