@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from dcapm.classifier import Classifier
 from dcapm.metrics import Case, Column, column
 from dcapm.metrics._agreement import UNDEFINED, rank_correlation
 from dcapm.options import Range
 
-REVISION = 1
+REVISION = 2
 HIGHER_IS_BETTER = False
 REMOVES = False
 
@@ -24,7 +24,8 @@ def explanations(options: Mapping[str, Any]) -> int:
 def score(case: Case, *, blocks: Annotated[int, Range(1, 1000)]) -> dict[str, Column]:
     batch, net = case.batch, case.net
     network = copy.deepcopy(net.network)
-    layers = [m for m in reversed(list(network.modules())) if _reset(m)]
+    layers = [m for m in reversed(list(network.modules())) if _initialiser(m) or _weights(m)]
+    device = next(network.parameters(), batch.inputs).device
     agreements = []
     for block in range(blocks):
         first, last = (-(-number * len(layers) // blocks) for number in (block, block + 1))
@@ -32,11 +33,8 @@ def score(case: Case, *, blocks: Annotated[int, Range(1, 1000)]) -> dict[str, Co
             torch.default_generator.manual_seed(batch.setting.seed + block)
             network.cpu()  # so that every device gets the same weights
             for layer in layers[first:last]:
-                _reset(layer)()
-                # Under weight_norm and its like, that reset only a value computed from these.
-                for weight in getattr(layer, "parametrizations", nn.Module()).parameters():
-                    weight.normal_(0, float(weight.square().mean().sqrt()))
-        reset = Classifier(network.to(batch.inputs.device), net.precision, net.batch_size)
+                _reset(layer)
+        reset = Classifier(network.to(device), net.precision, net.batch_size)
         second = case.method.explain(reset, batch).attribution
         agreements.append(
             rank_correlation(batch, case.maps.attribution.abs(), second.abs(), batch.present)
@@ -49,6 +47,25 @@ def score(case: Case, *, blocks: Annotated[int, Range(1, 1000)]) -> dict[str, Co
     }
 
 
-def _reset(layer: nn.Module) -> Any:
-    """The layer's own initialiser. MultiheadAttention keeps its private."""
+@torch.no_grad()
+def _reset(layer: nn.Module) -> None:
+    """Weights that the layer's initialiser does not reach become noise of their former size."""
+    sizes = [(weight, weight.double().square().mean().sqrt()) for weight in _weights(layer)]
+    for weight, _ in sizes:
+        weight.fill_(torch.nan)
+    if initialise := _initialiser(layer):
+        initialise()
+    for weight, size in sizes:
+        if (left := weight.isnan()).any():
+            weight.copy_(torch.where(left, torch.randn(weight.shape) * size, weight))
+
+
+def _weights(layer: nn.Module) -> list[Tensor]:
+    """Its own. A frozen batch norm keeps its weight as a buffer."""
+    fixed = [buffer for name, buffer in layer.named_buffers(recurse=False) if name == "weight"]
+    return [each for each in (*layer.parameters(recurse=False), *fixed) if each.is_floating_point()]
+
+
+def _initialiser(layer: nn.Module) -> Any:
+    """The layer's own. MultiheadAttention keeps its private."""
     return getattr(layer, "reset_parameters", None) or getattr(layer, "_reset_parameters", None)
