@@ -1,6 +1,7 @@
 """Captum's methods under our runner and metrics, and our methods under Quantus's."""
 
 import random
+from functools import partial
 
 import captum.attr
 import numpy as np
@@ -139,3 +140,61 @@ def test_quantus_scores_our_method_as_it_does_captums():
     ours = scores(explain_func, "input_x_gradient")
     assert ours == pytest.approx(scores(quantus.explain, "InputXGradient"), rel=1e-4)
     assert min(ours) > 0
+
+
+def evaluated(entries, **shared):
+    """By label, the maps that `quantus.evaluate` gives a metric, and those it has it make again."""
+    import quantus
+
+    def metric(model, x_batch, y_batch, a_batch, explain_func, explain_func_kwargs, **_):
+        return a_batch, explain_func(model, x_batch, y_batch, **explain_func_kwargs)
+
+    data = (Linear(WEIGHTS), X.numpy(), np.array([1, 1]))
+    found = quantus.evaluate({"maps": metric}, entries, *data, explain_func_kwargs=shared)
+    return {label: scores["maps"] for label, scores in found.items()}
+
+
+WEIGHTS = torch.randn(2, 3, 8, 8, generator=torch.Generator().manual_seed(1), dtype=torch.float64)
+IG, SALIENCY = (each.sum(1, True) for each in (WEIGHTS[1] * X, WEIGHTS[1].abs().expand_as(X)))
+
+
+@pytest.mark.parametrize(
+    ("entries", "shared", "expected"),
+    [
+        ({"IG": explain_func, "saliency": explain_func}, {}, [IG, SALIENCY]),
+        ({"Ours": explain_func}, {"method": "ig", "steps": 2}, [IG]),
+        ({"dcapm": explain_func}, {"method": "saliency"}, [SALIENCY]),
+        (
+            {"dcapm": partial(explain_func, method="ig"), "Saliency": explain_func},
+            {},
+            [IG, SALIENCY],
+        ),
+    ],
+)
+def test_quantus_evaluate_runs_the_method_that_was_meant(entries, shared, expected):
+    for maps, right in zip(evaluated(entries, **shared).values(), expected, strict=True):
+        assert_close([torch.tensor(each) for each in maps], [right, right])
+
+
+@pytest.mark.parametrize(
+    ("entries", "shared", "message"),
+    [
+        ({"Ours": explain_func}, {}, "Unknown method 'Ours'.*partial"),
+        ({"saliency": explain_func}, {"method": "ig"}, "says 'saliency', but"),
+        ({"dcapm": explain_func, "ig": explain_func}, {"method": "ig"}, "says 'dcapm', but"),
+    ],
+)
+def test_quantus_evaluate_is_refused_where_the_method_is_unclear(entries, shared, message):
+    with pytest.raises(dcapm.DcapmError, match=message):
+        evaluated(entries, **shared)
+
+
+def test_captum_running_out_of_memory_is_not_taken_for_a_missing_argument():
+    def cramped(x):
+        if len(x) > 2:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return x.flatten(1).sum(1)
+
+    with pytest.raises((torch.OutOfMemoryError, dcapm.DcapmError), match="emory") as raised:
+        through_captum(Function(cramped), X, "IntegratedGradients", 0)
+    assert "lacks an argument" not in str(raised.value)
