@@ -43,6 +43,10 @@ def needing_memory(work: str, remedy: str, kind: type[DcapmError] = DcapmError) 
 
 def out_of_memory(error: BaseException) -> bool:
     """Torch has a class for it on a GPU. On a CPU, and in CUDA's libraries, it has only words."""
-    words = ("can't allocate memory", "out of memory", "bad_alloc", "ALLOC_FAILED")
+    words = (
+        *("can't allocate memory", "out of memory", "bad_alloc", "ALLOC_FAILED"),
+        *("not enough memory", "bad allocation"),  # Windows
+        "Invalid buffer size",  # an Apple GPU, of one tensor that is too large
+    )
     named = type(error).__name__ == "OutOfMemoryError" or isinstance(error, MemoryError)
     return named or (isinstance(error, RuntimeError) and any(w in str(error) for w in words))

@@ -1,5 +1,7 @@
 """The command line. Only this package imports Hydra."""
 
+import codecs
+import io
 import os
 import sys
 
@@ -17,6 +19,7 @@ COMMANDS = ("tables", "table", "report", "runs")
 
 def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then hands its errors on, and prints none
+    _print_any_character()
     try:
         _dispatch(sys.argv[1:])
     except (DcapmError, OSError) as error:
@@ -31,6 +34,15 @@ def main() -> None:
         sys.exit(130)
     finally:
         loaded.clear()
+
+
+def _print_any_character() -> None:
+    """Windows writes a redirected stream in a code page, such as cp1252, that has no arrows."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and codecs.lookup(stream.encoding).name != "utf-8":
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
+            os.environ["PYTHONIOENCODING"] = f"{encoding}:backslashreplace"  # for a sweep's workers
 
 
 def _dispatch(arguments: list[str]) -> None:
