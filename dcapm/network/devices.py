@@ -29,6 +29,11 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
+def workplace(device: torch.device) -> torch.device:
+    """Where our tensors lie for a network on `device`. Apple's GPUs, for one, have no float64."""
+    return device if device.type == "cuda" else torch.device("cpu")
+
+
 def hardware(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
