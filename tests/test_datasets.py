@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,8 +14,12 @@ import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlparse
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from scipy.io import savemat
 
 from dcapm import DcapmError
 from dcapm.data import _sources, coco, flowers, imagenet, imdb, oxford_pet, toy, waterbirds
@@ -38,7 +43,7 @@ def server():
             self.send_response(404 if data is None else 200)
             self.send_header("Content-Length", str(len(data or b"")))
             self.send_header("ETag", hashlib.sha256(data or b"").hexdigest())
-            self.send_header("X-Repo-Commit", COMMIT)
+            self.send_header("X-Repo-Commit", [*re.findall("[0-9a-f]{40}", self.path), COMMIT][0])
             self.end_headers()
             return data or b""
 
@@ -194,7 +199,7 @@ def test_coco_local_and_downloaded(tmp_path, server, monkeypatch):
     assert mask[2:6, 2:6].all() and mask[15:, 23].all() and mask.sum() == 21
 
 
-def test_hub_datasets_fetch_only_the_split_that_is_needed(tmp_path, server):
+def test_hub_datasets_fetch_one_split_of_one_commit_into_the_cache(tmp_path, server):
     url, files = server
     image = [{"bytes": b"first", "path": "a"}, {"bytes": b"second", "path": "b"}]
     tables = {
@@ -212,11 +217,12 @@ def test_hub_datasets_fetch_only_the_split_that_is_needed(tmp_path, server):
             "data/train-00000-of-00294.parquet",
         ]  # the second would be a 404
         data = pd.DataFrame(columns).to_parquet()
-        files[f"/datasets/{repository}/resolve/{COMMIT}/{names[0]}"] = data
-        about = {"id": repository, "sha": COMMIT, "siblings": [{"rfilename": n} for n in names]}
+        pinned = _sources.REVISIONS[repository]  # and `main` is not served
+        files[f"/datasets/{repository}/resolve/{pinned}/{names[0]}"] = data
+        about = {"id": repository, "sha": pinned, "siblings": [{"rfilename": n} for n in names]}
         tree = [{"type": "file", "path": n, "size": len(data), "oid": COMMIT} for n in names]
-        files[f"/api/datasets/{repository}/revision/main"] = json.dumps(about).encode()
-        files[f"/api/datasets/{repository}/tree/{COMMIT}"] = json.dumps(tree).encode()
+        files[f"/api/datasets/{repository}/revision/{pinned}"] = json.dumps(about).encode()
+        files[f"/api/datasets/{repository}/tree/{pinned}"] = json.dumps(tree).encode()
     code = """
 from pathlib import Path
 from dcapm import DcapmError
@@ -232,16 +238,19 @@ except DcapmError as error:
     print(error)
 """
     # The hub client reads its address when it is imported.
-    env = os.environ | {"HF_ENDPOINT": url, "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path)}
+    env = os.environ | dict.fromkeys(["HF_HOME", "HF_HUB_CACHE"], f"{tmp_path}/hf")
+    env["HF_ENDPOINT"] = url
     done = subprocess.run(
         [sys.executable, "-c", code], cwd=ROOT, env=env, capture_output=True, text=True
     )
     assert done.stdout.splitlines()[:3] == [
-        "validation/1 n01491361 None b'second'",
+        "n15075141/a n15075141 None b'first'",
         "test/1 waterbird waterbird on water b'second'",
         "test/1 positive None good",
     ], done.stderr
     assert "Found no absent/imdb/train.parquet" in done.stdout
+    written = [path for kind in ("parquet", "arrow") for path in tmp_path.rglob(f"*.{kind}")]
+    assert [path.relative_to(tmp_path).parts[0] for path in written] == ["cache"] * 5
 
 
 def test_imagenet_labels_come_from_the_full_list_and_opening_reads_no_picture(tmp_path):
@@ -254,6 +263,122 @@ def test_imagenet_labels_come_from_the_full_list_and_opening_reads_no_picture(tm
     (tmp_path / "imagenet" / "val" / "ILSVRC2012_val_1.JPEG").touch()
     with pytest.raises(DcapmError, match="sorts them into folders"):
         imagenet.load(tmp_path)
+
+
+# The first validation photos: their wnids, and their numbers in models and in the devkit.
+PHOTOS = [("n01751748", 65, 490), ("n09193705", 970, 361), ("n02105855", 230, 171)]
+STEMS = [f"ILSVRC2012_val_0000000{number}" for number in (1, 2, 3)]
+GROUND_TRUTH = "ILSVRC2012_devkit_t12/data/ILSVRC2012_validation_ground_truth.txt"
+
+
+def lines(form):
+    return "".join(form.format(s, *photo) + "\n" for s, photo in zip(STEMS, PHOTOS, strict=True))
+
+
+def make_imagenet(root, form, files=()):
+    """Photos 2 and 3 alone, so that a line's place is not its photo's place in the folder."""
+    photos = dict(list(zip(lines(form).split(), STEMS, strict=True))[1:])
+    for name, text in (photos | dict(files)).items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+
+
+def assert_as_wnid_folders(root):
+    dataset = imagenet.load(root)
+    assert listing(dataset.items) == [
+        (f"n02105855/{STEMS[2]}.JPEG", 230, None, STEMS[2].encode()),
+        (f"n09193705/{STEMS[1]}.JPEG", 970, None, STEMS[1].encode()),
+    ]
+    assert dataset.fingerprint == "aaefe9ba8514"  # stored runs rest on it
+    return dataset
+
+
+SOLUTION = "ImageId,PredictionString\n" + lines("{0},{1} 1 2 30 40 {1} 5 6 70 80 ")
+FLAT = "imagenet/val/{0}.JPEG"
+
+
+@pytest.mark.parametrize(
+    ("form", "files"),
+    [
+        ("imagenet/val/{1}/{0}.JPEG", {}),
+        ("ILSVRC/Data/CLS-LOC/val/{0}.JPEG", {"LOC_val_solution.csv": SOLUTION}),
+        ("imagenet/ILSVRC/Data/CLS-LOC/val/{0}.JPEG", {"imagenet/LOC_val_solution.csv": SOLUTION}),
+        ("imagenet/val/{0}_{1}.JPEG", {}),
+        (FLAT, {"imagenet/val.txt": lines("{0}.JPEG {2}")}),
+        (FLAT, {"imagenet/meta/val.txt": lines("val/{0}.jpeg\t{2}\r")}),
+        (FLAT, {"imagenet/val.txt": "66\n971\n231\n"}),
+        (FLAT, {"imagenet/imagenet_2012_validation_synset_labels.txt": lines("{1}")}),
+        (
+            FLAT,
+            {
+                "imagenet/val.txt": lines("{0}.JPEG {3}"),
+                "imagenet/devkit/data/map_clsloc.txt": lines("{1} {3} name"),
+            },
+        ),
+    ],
+)
+def test_every_layout_of_imagenet_gives_the_samples_of_wnid_folders(tmp_path, form, files):
+    make_imagenet(tmp_path, form, files)
+    assert_as_wnid_folders(tmp_path)
+
+
+def test_the_devkits_numbers_need_its_classes(tmp_path):
+    make_imagenet(tmp_path, FLAT, {f"imagenet/{GROUND_TRUTH}": lines("{3}")})
+    with pytest.raises(DcapmError, match=r"put its data/meta\.mat"):
+        imagenet.load(tmp_path)
+    synsets = [(number, wnid) for wnid, _, number in PHOTOS] + [(1001, "n00001740")]
+    table = np.array(synsets, [("ILSVRC2012_ID", object), ("WNID", object)])
+    savemat((tmp_path / "imagenet" / GROUND_TRUTH).with_name("meta.mat"), {"synsets": table})
+    assert_as_wnid_folders(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [(lines("{0}.JPEG {3}"), "nor class numbers that fit"), ("65\n970\n", f"for {STEMS[2]}")],
+)
+def test_a_label_file_that_does_not_fit_is_refused(tmp_path, text, message):
+    make_imagenet(tmp_path, FLAT, {"imagenet/val.txt": text})
+    with pytest.raises(DcapmError, match=message):
+        imagenet.load(tmp_path)
+
+
+def save_parquet(path, names, labels, classes=1000):
+    images = [{"bytes": name[:23].encode(), "path": name} for name in names]
+    about = {"info": {"features": {"label": {"names": ["name"] * classes}}}}
+    table = pa.table(
+        {"image": images, "label": labels}, metadata={"huggingface": json.dumps(about)}
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(table, path, row_group_size=1)
+
+
+@pytest.mark.parametrize(("folder", "form"), [("imagenet", "{0}"), ("imagenet-1k/data", "{0}_{1}")])
+def test_the_hubs_files_in_a_folder_give_the_samples_of_wnid_folders(tmp_path, folder, form):
+    names = lines(f"{form}.JPEG").split()[1:]
+    save_parquet(tmp_path / folder / "validation-00000-of-00014.parquet", names, [970, 230])
+    for number, wnid in enumerate(("n01443537", "n01440764")):
+        file = tmp_path / folder / f"train-0000{number}-of-00294.parquet"
+        save_parquet(file, [f"{wnid}_7_{wnid}.JPEG"], [1 - number])
+    training = assert_as_wnid_folders(tmp_path).training()
+    assert [i.id for i in training] == ["n01440764/n01440764_7.JPEG", "n01443537/n01443537_7.JPEG"]
+
+
+def test_parquet_files_with_other_classes_or_cut_off_are_refused(tmp_path):
+    save_parquet(file := tmp_path / "imagenet" / "validation.parquet", ["a.jpg"], [3], classes=100)
+    with pytest.raises(DcapmError, match="not one of the 1,000 classes"):
+        imagenet.load(tmp_path)
+    file.write_bytes(file.read_bytes()[:50])
+    with pytest.raises(DcapmError, match="Download it again"):
+        imagenet.load(tmp_path)
+
+
+def test_the_real_photos_in_a_flat_folder_are_the_same_dataset(real_data, tmp_path):
+    dataset, val = imagenet.load(root := real_data("imagenet")), tmp_path / "imagenet" / "val"
+    val.mkdir(parents=True)
+    for item in dataset.items:
+        (val / item.id[10:]).symlink_to(root / "imagenet" / "val" / item.id)
+    val.with_suffix(".txt").write_text("".join(f"{i.id[10:]} {i.label}\n" for i in dataset.items))
+    assert imagenet.load(tmp_path).fingerprint == dataset.fingerprint
 
 
 def test_imdb_from_the_authors_archive_is_in_the_hubs_order(tmp_path):

@@ -10,6 +10,12 @@ from dcapm.data import Item
 from dcapm.errors import DcapmError, cause
 from dcapm.files import cache_dir, locked
 
+REVISIONS = {  # a later commit could hold other rows under the same ids
+    "ILSVRC/imagenet-1k": "49e2ee26f3810fb5a7536bbf732a7b07389a47b5",
+    "grodino/waterbirds": "e9856c710d0da2e4029d116cdd9d5fce7cc2bc80",
+    "stanfordnlp/imdb": "e6281661ce1c48d982bc483cf8a173c1bbeb5d31",
+}
+
 
 @contextmanager
 def fetching(expected: str, source: str) -> Iterator[None]:
@@ -51,18 +57,30 @@ def parquet_rows(files: list[Path]) -> Any:
     import datasets
 
     datasets.disable_progress_bars()
-    return datasets.Dataset.from_parquet([str(file) for file in files])
+    cache = cache_dir() / "data" / "arrow"
+    return datasets.Dataset.from_parquet([str(file) for file in files], cache_dir=str(cache))
 
 
-def hub_rows(repository: str, pattern: str, expected: str) -> Any:
-    """The rows of a hub dataset's parquet files that match `pattern`. Only those are fetched."""
+def hub_files(repository: str, pattern: str, expected: str) -> list[Path]:
+    """A hub dataset's files that match `pattern`. Only those are fetched."""
     from huggingface_hub import snapshot_download
 
     with fetching(expected, f"https://huggingface.co/datasets/{repository}"):
-        folder = snapshot_download(repository, repo_type="dataset", allow_patterns=pattern)
-        files = sorted(Path(folder).glob(pattern))
-        if not files:
+        folder = snapshot_download(
+            repository,
+            repo_type="dataset",
+            revision=REVISIONS[repository],
+            cache_dir=cache_dir() / "data" / "hub",
+            allow_patterns=pattern,
+        )
+        if not (files := sorted(Path(folder).glob(pattern))):
             raise FileNotFoundError(f"no file matches {pattern}")
+        return files
+
+
+def hub_rows(repository: str, pattern: str, expected: str) -> Any:
+    files = hub_files(repository, pattern, expected)
+    with fetching(expected, f"https://huggingface.co/datasets/{repository}"):
         return parquet_rows(files)
 
 
