@@ -13,6 +13,7 @@ scale: quick  # smoke, quick or paper
 samples: {default: 8, smoke: 2, paper: 500}
 seed: 42
 target: predicted  # or label, or a class's number or name
+labels: null  # the model's class for the data's, as in {neg:NEGATIVE}; or numbers, or order
 reference: paper  # black, zero embeddings or each feature's minimum; or zero, the mean colour
 pool_size: {default: 200, smoke: 8, paper: 1000}  # training inputs for eg, rfa and lpi
 

@@ -266,7 +266,7 @@ def test_target_picks_the_label_or_a_named_class(run, small_model, results, tmp_
 
 
 def test_odd_texts_get_sensible_rows_and_stay_text_on_the_page(run, bert_folder, results, tmp_path):
-    texts = ["a good film", "", "?!...", "a bad film " * 50_000]
+    texts = ["a good film", "\N{SOFT HYPHEN}", "?!...", "a bad film " * 50_000]
     labels = ["Positive", "negative", "<script>", "negative"]
     pd.DataFrame({"text": texts, "label": labels}).to_csv(tmp_path / "reviews.csv", index=False)
     command = [

@@ -78,6 +78,43 @@ def test_a_folder_lists_pictures_and_no_clutter(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"train/cat": "cat", "train/dog": "dog", "val/cat": "cat", "test": None},
+        {"Training/cat": "cat", "Testing/dog/deep": "dog", "misc": None, "more/dog": "dog"},
+        {"train/cat": "cat", "train/dog": "dog"},
+        {"pets/training_set/cat": "cat", "pets/test_set/dog": "dog"},
+        {"seg_train/seg_train/sea": "sea", "seg_test/seg_test/sea": "sea", "seg_pred": None},
+        {"train2017": None, "val2017": None},
+        {"cat": "cat", "dog": "dog", "test": None},
+        {"cat/train": "cat", "cat/val": "cat", "dog/train": "dog"},
+        {"bus": "bus", "train": "train", "test_tube": "test_tube"},
+        {"train/bus": "bus", "train/train": "train", "val/bus": "bus", "val/train": "train"},
+    ],
+)
+def test_splits_are_no_classes(tmp_path, layout):
+    for place in layout:
+        save_photo(tmp_path / place / "a.png")
+    dataset = folder.load(None, path=str(tmp_path))
+    names = dict(enumerate(dataset.classes))
+    assert {i.id.removesuffix("/a.png"): names.get(i.label) for i in dataset.items} == layout
+    assert dataset.classes == sorted(set(layout.values()) - {None})
+
+
+def test_a_linked_copy_is_no_sample_but_a_linked_folder_is(tmp_path):
+    top = tmp_path / "photos"
+    for name in ("photos/cats/a.png", "photos/zebras/a.png", "elsewhere/a.png"):
+        save_photo(tmp_path / name)
+    links = {"best": top / "cats", "dogs": tmp_path / "elsewhere", "pups": tmp_path / "elsewhere"}
+    (top / "album").mkdir()
+    for name, target in (links | {"album/a.png": top / "zebras/a.png"}).items():
+        (top / name).symlink_to(target)
+    dataset = folder.load(None, path=str(top))
+    assert [item.id for item in dataset.items] == ["cats/a.png", "dogs/a.png", "zebras/a.png"]
+    assert dataset.classes == ["cats", "dogs", "zebras"]
+
+
 def test_a_single_picture_is_a_dataset(tmp_path):
     save_photo(tmp_path / "one.png")
     assert [item.id for item in folder.load(None, path=f"{tmp_path}/one.png").items] == ["one.png"]
@@ -126,6 +163,7 @@ def test_a_csv_reads_like_the_clean_one(tmp_path, data):
         (b'text,label\n"never closed,1\nnext,0\n', "line 2"),
         (b"text,Text\na,b\n", "two columns"),
         (b"text,label\n", "no rows"),
+        (b"text,label\n,1\n", "no rows with a text"),
         (CLEAN.encode("cp1252"), "dataset.encoding=cp1252"),
         (b"PK\x03\x04\x00\x00\x81\x8d", "Save it as CSV"),
     ],
@@ -140,11 +178,29 @@ def test_a_comma_in_a_text_does_not_make_a_header(tmp_path):
     assert read(tmp_path, data) == [("1", "fine plot, text, and cast", "1"), ("2", "bad", "0")]
 
 
-def test_an_empty_text_in_a_single_column_is_a_sample(tmp_path):
-    (tmp_path / "t.csv").write_text('text\ngood\n""\nbad\n\n')
+@pytest.mark.parametrize(
+    ("data", "kept"),
+    [
+        ('text\ngood\n""\nbad\n\n', {"1": "good", "3": "bad"}),
+        ("text,label\n,7\ngood,1\n\u200b ,1\nbad,0\n", {"2": "good", "4": "bad"}),
+        ("text,label\ngood,1\nbad,0\nTotal,1\n", {"1": "good", "2": "bad"}),
+        (
+            "text,label\ngood,1\nSubtotal:,7\nbad,0\nGrand total,=SUM(B2)\n",
+            {"1": "good", "3": "bad"},
+        ),
+        ("id,text,label\n1,good,1\nTOTAL,1,\n", {"1": "good"}),
+        ("label,text\n1,good\nSumme,1\n", {"1": "good"}),
+        ("text,label\nTotal,1\ngood,1\n", {"1": "Total", "2": "good"}),
+        ("text,label\ngood,1\nTotal rubbish,0\n", {"1": "good", "2": "Total rubbish"}),
+    ],
+)
+def test_empty_texts_and_totals_are_no_samples_and_move_no_id(tmp_path, data, kept):
+    (tmp_path / "t.csv").write_text(data, "utf-8")
     options = {"text_column": "text", "label_column": None, "encoding": "utf-8-sig"}
-    items = csv.load(None, path=f"{tmp_path}/t.csv", **options).items
-    assert [item.read() for item in items] == ["good", "", "bad"]
+    dataset = csv.load(None, path=f"{tmp_path}/t.csv", **options)
+    assert {item.id: item.read() for item in dataset.items} == kept
+    assert set(dataset.classes) <= {"0", "1"}
+    assert bool(dataset.notes) == (len(kept) < len(data.splitlines()) - 1)
 
 
 def test_stray_control_characters_do_not_change_the_encoding(tmp_path):

@@ -19,7 +19,7 @@ from dcapm.run.config import Config, read_config
 COLUMNS = ("diffid_logit", "diffid_accuracy", "seconds", "steps")  # `metric=` of a table
 VERBATIM = (
     *("data_dir", "output_dir", "dataset.path", "dataset.text_column", "dataset.label_column"),
-    *("model.checkpoint", "model.weights"),
+    *("model.checkpoint", "model.weights", "labels"),
 )
 
 
@@ -93,7 +93,8 @@ def _quoted(argument: str, sweep: bool) -> str:
         return argument
     parts = [os.path.expanduser(part) for part in value.split(",")]
     whole = os.path.exists(value := os.path.expanduser(value))
-    several = sweep and key != "output_dir" and not re.search(r"\s,|,\s", value)
+    several = sweep and key.lstrip("+") not in ("output_dir", "labels")
+    several = several and not re.search(r"\s,|,\s", value)
     if several and whole and len(parts) > 1 and all(map(os.path.exists, parts)):
         raise DcapmError(f"{argument} names one path, and also several. Quote the ones you mean.")
     parts = parts if several and not whole else [value]

@@ -40,6 +40,7 @@ class Dataset:
     training: Callable[[], Sequence[Item]] | None = None  # lazy: ImageNet's has 1.28M items
     shuffled: bool = True  # false keeps the file's order
     numbered: bool = True  # whether the classes' order is the one that models use
+    alphabetic: bool = True  # if not, whether training tools sort them, as they do folders
     columns: int | None = None  # of a table
     variant: str = ""  # tells apart datasets whose samples have the same names
     notes: list[str] = field(default_factory=list)  # shown in every output

@@ -3,12 +3,28 @@
 import re
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from dcapm.data import Dataset, Item
 from dcapm.data._tables import column_name, read_table
 from dcapm.errors import DcapmError
 
 KIND = "text"
+INVISIBLE = " \u200b\u2060\ufeff"
+TOTAL = re.compile(
+    r"((grand |sub-?)?totals?|sum|summe|gesamt(ergebnis|summe)?|totaal|totale|合计|合計)"
+    r"[\s:=(]*(\d[\d\s.,]*(rows|texts|reviews)?\)?)?",
+    re.IGNORECASE,
+)
+FIGURE = re.compile(r"[\d\s.,%$€£+-]*|=.*")  # a number, a formula or nothing
+
+
+class Row(NamedTuple):
+    number: int  # counts the rows that are left out too, so that they move no sample's id
+    line: int
+    text: str
+    label: str
+    cells: dict[str, str]
 
 
 def load(
@@ -16,15 +32,38 @@ def load(
 ) -> Dataset:
     file = Path(path).expanduser()
     table = read_table(file, [text_column, *([label_column] if label_column else [])], encoding)
-    if not table.rows:
-        raise DcapmError(f"{file} has no rows under its header.")
-    names = [_label(row.get(column_name(label_column or "label"), "")) for _, row in table.rows]
-    labels = {name: label for label, name in enumerate(sorted(set(names) - {""}))}
-    items = [
-        Item(str(number), partial(str, row[column_name(text_column)]), labels.get(name))
-        for number, ((_, row), name) in enumerate(zip(table.rows, names, strict=True), 1)
+    column = column_name(label_column or "label")
+    rows = [
+        Row(number, line, cells[column_name(text_column)], _label(cells.get(column, "")), cells)
+        for number, (line, cells) in enumerate(table.rows, 1)
     ]
-    return Dataset(items, list(labels), shuffled=False, numbered=False)
+    if not (samples := _samples(rows)):
+        raise DcapmError(f"{file} has no rows with a text under its header.")
+    labels = {name: label for label, name in enumerate(sorted({r.label for r in samples} - {""}))}
+    items = [
+        Item(str(row.number), partial(str, row.text), labels.get(row.label)) for row in samples
+    ]
+    notes = []
+    if lines := sorted({row.line for row in rows} - {row.line for row in samples}):
+        more = f" and {len(lines) - 1} more" * (len(lines) > 1)
+        notes = [f"Rows with no text or with totals are left out: line {lines[0]}{more}."]
+    return Dataset(
+        items, list(labels), shuffled=False, numbered=False, alphabetic=False, notes=notes
+    )
+
+
+def _samples(rows: list[Row]) -> list[Row]:
+    """Without empty texts and totals. Amid the rows and with a usual label, "Total" is a text."""
+    rows = [row for row in rows if row.text.strip(INVISIBLE)]
+    totals = {row.number for row in rows if _looks_like_totals(row)}
+    usual = {row.label for row in rows if row.number not in totals}
+    last = max((row.number for row in rows if row.number not in totals), default=0)
+    return [r for r in rows if r.number not in totals or (r.number < last and r.label in usual)]
+
+
+def _looks_like_totals(row: Row) -> bool:
+    words = [cell for cell in row.cells.values() if not FIGURE.fullmatch(cell)]
+    return len(words) == 1 and bool(TOTAL.fullmatch(words[0]))
 
 
 def _label(cell: str) -> str:

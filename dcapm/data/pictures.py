@@ -39,24 +39,27 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, modul
 
 def find_pictures(folder: Path) -> list[Path]:
     """Every picture under a folder, by its suffix or its content. Hidden files are left out."""
-    found, seen = [], set()
+    found: dict[tuple[str, ...], list[Path]] = {}
+    seen, starts = set(), [folder]
 
     def fail(error: OSError) -> None:
         raise error
 
-    for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
-        if SKIP_MARKER in names:
-            continue
-        seen.add(os.path.realpath(parent))
-        folders[:] = [
-            name
-            for name in sorted(folders)
-            if not name.startswith(".") and name not in CLUTTER
-            if os.path.realpath(os.path.join(parent, name)) not in seen  # a link may form a loop
-        ]
-        paths = (Path(parent, name) for name in sorted(names) if not name.startswith("."))
-        found += [path for path in paths if path.suffix.lower() in SUFFIXES or _opens(path)]
-    return found
+    for start in starts:  # links come last, so that a folder counts once and under its own name
+        for parent, folders, names in os.walk(start, onerror=fail):
+            if (real := os.path.realpath(parent)) in seen:
+                folders.clear()
+                continue
+            seen.add(real)
+            folders[:] = [n for n in sorted(folders) if not n.startswith(".") and n not in CLUTTER]
+            if SKIP_MARKER in names:
+                continue
+            starts += [path for name in folders if (path := Path(parent, name)).is_symlink()]
+            paths = (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+            found[Path(parent).parts] = [
+                path for path in paths if path.suffix.lower() in SUFFIXES or _opens(path)
+            ]
+    return [path for parent in sorted(found) for path in found[parent]]
 
 
 def _opens(path: Path) -> bool:

@@ -12,7 +12,7 @@ from dcapm.run.job import Job
 from dcapm.run.runner import Outcome
 from dcapm.scores import spread
 
-MOST_NAMED = 20
+MOST_NAMED, MOST_LABELS = 20, 10
 
 
 def summary(job: Job, outcome: Outcome, sheet: Path | None) -> str:
@@ -26,6 +26,7 @@ def summary(job: Job, outcome: Outcome, sheet: Path | None) -> str:
         f"({job.device.type}, {config.precision}): {share}",
         f"  {_counts(row['status'] for row in rows)}; {outcome.reused} stored already",
         *(f"  Note: {note}" for note in job.notes),
+        *_labels(job),
         *_accuracy(job, outcome),
     ]
     frame = spread(pd.DataFrame(rows))
@@ -79,6 +80,18 @@ def _remarks(name: str, options: Mapping[str, object], frame: pd.DataFrame) -> l
     if name == "non_sensitivity":  # the paper gives neither, and the score depends on both
         remarks.append(f"K={options['groups']}, eps={options['eps']}")
     return remarks
+
+
+def _labels(job: Job) -> list[str]:
+    """Which class of the model each of the data's went to."""
+    pairs = []
+    for ours, number in zip(job.dataset.classes, job.labels, strict=True):
+        if number is not None:
+            name = job.model.classes[number].split(",")[0]
+            pairs.append(f"{ours} -> {name}" + f" ({number})" * (name != str(number)))
+    if len(pairs) > MOST_LABELS:
+        pairs[3:] = [f"and {len(pairs) - 3} more: see `labels` in the record"]
+    return [f"  Labels: {', '.join(pairs)}"] if pairs else []
 
 
 def _accuracy(job: Job, outcome: Outcome) -> list[str]:

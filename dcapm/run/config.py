@@ -1,14 +1,17 @@
 """The settings of one run. Checking them loads neither a model nor torch."""
 
 import os
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from dcapm.errors import DcapmError
-from dcapm.options import Count, Range, Seed, checked, select
+from dcapm.options import Count, Range, Seed, as_typed, checked, select
 
 Scale = Literal["smoke", "quick", "paper"]
 PATHS = (("dataset", "path"), ("model", "weights"), ("model", "checkpoint"))
+NAME = r"""\s*("[^"]*"|'[^']*'|[^\s,:{}"'][^,:{}]*?)\s*"""
+PAIR = f"{NAME}:{NAME}(?:,|(?=}}))"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +26,7 @@ class Config:
     samples: Annotated[int, Range(1)]
     seed: Seed
     target: Annotated[int, Range(0)] | str
+    labels: str | None  # as typed: a class's name need not be a key that a config can have
     reference: Literal["paper", "zero"]
     pool_size: Count
     data_dir: str | None
@@ -36,6 +40,29 @@ class Config:
     def __post_init__(self) -> None:
         if self.shard >= self.shards:
             raise DcapmError(f"shard counts from 0 and must be below shards={self.shards}.")
+        given_labels(self.labels)
+
+
+def given_labels(typed: str | None) -> dict[str, str | None] | str | None:
+    """The pairs of `labels={neg:NEGATIVE,1:"1 star"}`, or the name of a rule."""
+    if typed is None or typed in ("numbers", "order"):
+        return typed
+    if not re.fullmatch(rf"{{(?>{PAIR})*\s*}}", typed.strip()):
+        raise DcapmError(
+            f"labels={typed} cannot be read. Pair the data's classes with the model's, all in "
+            """single quotes for the shell: 'labels={neg:NEGATIVE,1:"1 star"}'. A name with a """
+            "comma or colon needs the double quotes. Or use labels=numbers or labels=order."
+        )
+    pairs: dict[str, str | None] = {}
+    for key, value in re.findall(PAIR, typed):
+        if _unquoted(key) in pairs:
+            raise DcapmError(f"labels names the class {key} twice.")
+        pairs[_unquoted(key)] = None if value == "null" else _unquoted(value)
+    return pairs
+
+
+def _unquoted(name: str) -> str:
+    return name[1:-1] if name[0] in "\"'" else name
 
 
 def read_config(values: dict[str, Any]) -> Config:
@@ -43,6 +70,8 @@ def read_config(values: dict[str, Any]) -> Config:
     scale = (str(values.get("scale")),)
     later = ("method", "metric")
     settled = {key: v if key in later else select(v, scale) for key, v in values.items()}
+    if (labels := values.get("labels")) is not None:  # a YAML file gives a mapping
+        settled["labels"] = as_typed(labels)
     for group, key in PATHS:  # so that a record means the same in every working folder
         given = (settled.get(group) or {}).get(key)
         path = os.path.expanduser(str(given))

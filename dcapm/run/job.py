@@ -18,9 +18,9 @@ from dcapm.inputs import Classes, make_batch, with_filler
 from dcapm.methods import Method
 from dcapm.models import Model
 from dcapm.models.encoders import Encoded, stack
-from dcapm.models.labels import class_number, match_classes
+from dcapm.models.labels import class_number, match_classes, unmatched
 from dcapm.models.training import encoded
-from dcapm.run.config import Config
+from dcapm.run.config import Config, given_labels
 from dcapm.run.identity import Identity, Spec, source_of
 
 
@@ -67,7 +67,12 @@ class Job:
 
     @cached_property
     def labels(self) -> list[int | None]:
-        return match_classes(self.dataset, self.model.classes)
+        given = given_labels(self.config.labels)
+        labels = match_classes(self.dataset, self.model.classes, given)
+        if self.config.target == "label" and set(labels) == {None}:
+            why = unmatched(self.dataset.classes, labels, given)
+            raise DcapmError(f"target=label, but no sample has a label. {why}".strip())
+        return labels
 
     @cached_property
     def reference(self) -> Tensor:
@@ -107,10 +112,8 @@ class Job:
         if self.pool is not None:
             source = "training samples" if self.dataset.training else "of the samples themselves"
             notes.append(f"References are drawn from {len(self.pool)} {source}.")
-        names = zip(self.dataset.classes, self.labels, strict=True)
-        if strays := [name for name, label in names if label is None]:
-            more = ", ..." if len(strays) > 3 else ""
-            notes.append(f"The model has no class {', '.join(strays[:3])}{more}: no label is kept.")
+        if why := unmatched(self.dataset.classes, self.labels, given_labels(self.config.labels)):
+            notes.append(why)
         return notes
 
     def batch_size(self) -> int:
