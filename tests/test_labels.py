@@ -53,6 +53,7 @@ def test_a_built_in_dataset_goes_by_position_only_without_names(ours, theirs, ex
         (" ".join(numbers(11)), numbers(11), [None] * 11),
         (" ".join(f"{n:02}" for n in range(11)), numbers(11), list(range(11))),
         ("a1 a2 a10", numbers(3), [None] * 3),
+        ("negative. \N{FULLWIDTH LATIN SMALL LETTER P}ositive", SENTIMENT, [0, 1]),
         ("glass glasses", ["cup", "glass"], [1, None]),
         ("boxes c++", ["c", "box"], [1, None]),
         ("n01440764 n02012849 n03126707", ["crane", "tench"], [1, None, None]),

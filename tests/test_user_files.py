@@ -189,6 +189,7 @@ def test_a_comma_in_a_text_does_not_make_a_header(tmp_path):
             {"1": "good", "3": "bad"},
         ),
         ("id,text,label\n1,good,1\nTOTAL,1,\n", {"1": "good"}),
+        ("```\ntext,label\ngood,1.0e+00\nbad,#DIV/0!\n```\n", {"1": "good", "2": "bad"}),
         ("label,text\n1,good\nSumme,1\n", {"1": "good"}),
         ("text,label\nTotal,1\ngood,1\n", {"1": "Total", "2": "good"}),
         ("text,label\ngood,1\nTotal rubbish,0\n", {"1": "good", "2": "Total rubbish"}),

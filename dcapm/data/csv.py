@@ -10,7 +10,7 @@ from dcapm.data._tables import column_name, read_table
 from dcapm.errors import DcapmError
 
 KIND = "text"
-INVISIBLE = " \u200b\u2060\ufeff"
+BLANK = " \u200b\u2060\ufeff`"  # invisible, or the fence around a pasted table
 TOTAL = re.compile(
     r"((grand |sub-?)?totals?|sum|summe|gesamt(ergebnis|summe)?|totaal|totale|合计|合計)"
     r"[\s:=(]*(\d[\d\s.,]*(rows|texts|reviews)?\)?)?",
@@ -54,7 +54,7 @@ def load(
 
 def _samples(rows: list[Row]) -> list[Row]:
     """Without empty texts and totals. Amid the rows and with a usual label, "Total" is a text."""
-    rows = [row for row in rows if row.text.strip(INVISIBLE)]
+    rows = [row for row in rows if row.text.strip(BLANK)]
     totals = {row.number for row in rows if _looks_like_totals(row)}
     usual = {row.label for row in rows if row.number not in totals}
     last = max((row.number for row in rows if row.number not in totals), default=0)
@@ -67,7 +67,7 @@ def _looks_like_totals(row: Row) -> bool:
 
 
 def _label(cell: str) -> str:
-    """A column of whole numbers with a gap is often saved as 1.0, and a gap as NA."""
-    if cell.casefold() in ("na", "n/a", "#n/a", "nan", "null"):
+    """A column of whole numbers with a gap is often saved as 1.0, a gap as NA or #REF!."""
+    if re.fullmatch(r"na|#?n/a|nan|null|#[a-z/0]+[!?]", cell.casefold()):
         return ""
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", cell).casefold()
+    return re.sub(r"^(\d+)(?:[.,]0+|(?:\.0+)?[eE]\+0+)$", r"\1", cell).casefold()

@@ -40,7 +40,7 @@ def numbers(count: int) -> list[str]:
 
 def _plain(name: str) -> str:
     """Without case, and without the spaces and dashes between words."""
-    name = unicodedata.normalize("NFC", name).replace("_", " ").strip().casefold()
+    name = unicodedata.normalize("NFKC", name).replace("_", " ").strip().rstrip(".").casefold()
     name = re.sub(r"^label (?=\d+$)|(?<=[^\W\d])[ -]+(?=[^\W\d])", "", name)
     return SHORT.get(name, name)
 
@@ -224,7 +224,7 @@ def unmatched(ours: Sequence[str], labels: Sequence[int | None], given: Given) -
         return ""
     example = ",".join(f"{name}:CLASS" for name in strays[:2])
     remedy = f"Give the model's class for each, as in 'labels={{{example}}}'"
-    if all(name.isdecimal() for name in ours):
+    if not given and all(name.isdecimal() for name in ours):
         return (
             f"The labels {listed(strays, 3)} can be read in several ways: no label is kept. "
             f"{remedy}, or labels=numbers if they count the model's classes from 0."
