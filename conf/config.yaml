@@ -14,7 +14,9 @@ samples: {default: 8, smoke: 2, paper: 500}
 seed: 42
 target: predicted  # or label, or a class's number or name
 labels: null  # the model's class for the data's, as in {neg:NEGATIVE}; or numbers, or order
-reference: paper  # black, zero embeddings or each feature's minimum; or zero, the mean colour
+# paper: black, zero embeddings or each feature's minimum. zero: for pictures, the mean colour.
+reference: auto  # neutral for your own texts, and otherwise paper
+output: null  # softmax, sigmoid or value, if the checkpoint or the dataset's classes do not say
 pool_size: {default: 200, smoke: 8, paper: 1000}  # training inputs for eg, rfa and lpi
 
 data_dir: ${oc.env:DCAPM_DATA,null}

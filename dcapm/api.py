@@ -15,6 +15,7 @@ from dcapm.methods import Method
 from dcapm.methods.registry import load_method
 from dcapm.metrics import Metric
 from dcapm.metrics.registry import PLANTED, Wanted, load_metrics
+from dcapm.network.devices import workplace
 from dcapm.objective import Output, agree, centred, pick
 from dcapm.options import Seed, convert
 from dcapm.pipeline import assess
@@ -212,5 +213,6 @@ def _extras(*values: Any) -> dict[str, Any]:
 
 
 def _moved(fields: dict[str, Any], device: torch.device) -> dict[str, Any]:
+    device = workplace(device)
     tensors = {n: v.to(device).contiguous() for n, v in fields.items() if isinstance(v, Tensor)}
     return fields | tensors

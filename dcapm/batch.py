@@ -92,7 +92,8 @@ class Normalisation:
         """From a caller's (mean, std), or None."""
         if given is not None and len(given) != 2:
             raise DcapmError("normalisation must be a pair: (mean, std).")
-        statistics = (torch.as_tensor(part, dtype=torch.float64) for part in given or ())
+        parts = (part.cpu() if isinstance(part, Tensor) else part for part in given or ())
+        statistics = (torch.as_tensor(part, dtype=torch.float64) for part in parts)
         return cls(*(tuple(part.flatten().tolist()) for part in statistics))
 
     def scale(self, like: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from dcapm.errors import DcapmError, out_of_memory
 from dcapm.hashing import generator
 from dcapm.network.accelerate import accelerated
 from dcapm.network.checks import random_state, require_logits, require_steady
-from dcapm.network.devices import require_bfloat16, rows_that_fit
+from dcapm.network.devices import require_bfloat16, rows_that_fit, workplace
 from dcapm.network.embeddings import OnEmbeddings, reads_text
 from dcapm.network.hooks import hooked
 from dcapm.network.replay import Replay, Work
@@ -43,10 +43,11 @@ class Classifier:
         self.network = OnEmbeddings(network) if reads_text(network) else network
         self.precision, self.batch_size, self.output = precision, batch_size, output
         weights = [weight for weight in network.parameters() if weight.is_floating_point()]
-        self.device = weights[0].device if weights else None
+        self.home = weights[0].device if weights else None  # where its passes run
+        self.device = workplace(self.home) if self.home else None
         self.dtype = weights[0].dtype if weights else None
         if precision == "mixed":
-            require_bfloat16(self.device or torch.device("cpu"))
+            require_bfloat16(self.home or torch.device("cpu"))
         # Whether logits are too coarse to tell a small fall from a small rise.
         self.coarse = precision == "mixed" or self.dtype in (torch.float16, torch.bfloat16)
         large = sum(weight.numel() for weight in weights) >= WORTH_A_COPY
@@ -219,7 +220,7 @@ class Classifier:
         def call(points: Tensor) -> Any:
             # Channels-last weights carry their layout on to the activations. The copy also shields
             # the points from a network that works in place.
-            inputs = points.to(self.dtype or points.dtype, copy=True)
+            inputs = points.to(self.dtype or points.dtype, copy=True).to(self.home)
             if context is None:
                 return network(inputs)
             if isinstance(network, OnEmbeddings):
@@ -239,7 +240,7 @@ class Classifier:
                 "their batch dimension first, and pictures are (N, C, H, W)."
             )
             raise
-        logits = self._read(output, len(points)).to(points.dtype)
+        logits = self._read(output, len(points)).to(points.device).to(points.dtype)
         self.bare = logits is output and context is None and not self.coarse
         return logits
 

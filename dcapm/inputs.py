@@ -45,17 +45,19 @@ def make_batch(
     inputs = given.to(net.device or given.device, copy=given.is_inference())
     if kind.padded:
         inputs, context, special = _texts(
-            net, inputs, attention_mask, special_tokens_mask, keywords
+            net, inputs.to(net.home), attention_mask, special_tokens_mask, keywords
         )
+        inputs, special = inputs.to(net.device), special.to(net.device)
         if reference is None and isinstance(net.network, OnEmbeddings):
-            neutral = net.network.neutral(inputs.device).to(inputs)
+            neutral = net.network.neutral(context.mask.device).to(inputs)
             reference = inputs.where(special[..., None], neutral)
     if inputs.dtype not in (torch.float32, torch.float64):
         raise DcapmError(f"inputs must be float32 or float64, not {inputs.dtype}.")
     features = kind(tuple(inputs.shape[1:]))
     present = removable = inputs.new_ones((), dtype=torch.bool).expand(len(inputs), features.count)
     if context is not None:
-        present, removable = context.mask, context.mask & ~special
+        present = context.mask.to(inputs.device)
+        removable = present & ~special
     channels = {len(setting.normalisation.mean), len(setting.normalisation.std)}
     if kind.spatial and not channels <= {1, features.colours}:
         raise DcapmError(f"normalisation needs a mean and a std for {features.colours} channels.")

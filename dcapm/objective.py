@@ -61,7 +61,7 @@ def output_of(model: nn.Module) -> Output:
 def agree(first: Tensor, second: Tensor, coarse: bool = False) -> bool:
     """Whether two results differ by no more than rounding. A GPU's TF32 keeps 10 bits."""
     share = 3e-2 if coarse else 1e-4 if first.is_cpu else 5e-3
-    first, second = first.detach().double(), second.detach().double()
+    first, second = first.detach().cpu().double(), second.detach().cpu().double()
     size = float(first.nan_to_num(0, 0, 0).abs().max())
     return torch.allclose(first, second, 0, share * size, equal_nan=True)
 

@@ -25,6 +25,8 @@ def explain_func(
     if "method" in arguments:
         arguments["method"] = _meant(arguments["method"])
     result = explain(model, torch.as_tensor(inputs), target=targets, **arguments)
+    if result.channels_last:
+        return result.attribution.sum(3, keepdim=True).cpu().numpy()
     features = KINDS[result.kind](result.attribution.shape[1:])
     return features.spread(features.signed(result.attribution)).cpu().numpy()
 

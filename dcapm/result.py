@@ -81,9 +81,12 @@ class Result:
         whole = len(chosen) and not chosen.is_floating_point() and chosen.dtype != torch.bool
         if not whole or chosen.min() < -count or chosen.max() >= count:
             raise DcapmError(f"rows must be numbers of inputs, from 0 to {count - 1}.")
-        features = KINDS[self.kind](self.attribution.shape[1:])
         tokens, classes = tokens or self.tokens, self.classes if classes is None else classes
-        if features.padded and tokens and [len(text) for text in tokens] != [length] * count:
+        if (
+            KINDS[self.kind].padded
+            and tokens
+            and [len(text) for text in tokens] != [length] * count
+        ):
             raise DcapmError(f"tokens must be {count} lists of {length}, with the padding.")
         method, shown = load_method(self.method, self.kind, self.options), []
         mask, given = self.extras["attention_mask"], self.extras["normalisation"]

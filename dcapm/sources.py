@@ -70,7 +70,7 @@ def code_of(path: str, *parts: Any) -> str:
 def _own_file(name: str, package: str) -> Path | None:
     """A module's source, found without running it: an import inside a function has yet to."""
     top, places, spec = name.partition(".")[0], None, None
-    if top in ("dcapm", "torch", *sys.stdlib_module_names) and top != package:
+    if top in ("dcapm", "torch", "torchvision", "timm", "transformers", *sys.stdlib_module_names):
         return None
     for end, _ in enumerate(parts := name.split("."), 1):
         with suppress(KeyError):  # a namespace package whose parent is not imported

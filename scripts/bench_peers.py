@@ -49,6 +49,8 @@ def case(name: str) -> dict[str, list[float]]:
         if name in ("deletion", "road"):
             wanted = {name: {"steps": 42} if name == "deletion" else {}}
             calls[precision] = partial(dcapm.evaluate, model, x, explain("gradcam"), wanted)
+        elif name == "ig":  # as many steps as Captum takes
+            calls[precision] = partial(explain, name, steps=50)
         else:
             calls[precision] = partial(explain, name, reference=pool if name == "eg" else None)
     repeats = 15 if name in ("saliency", "gradcam") else 2

@@ -12,7 +12,7 @@ import dcapm
 from dcapm import classifier
 from dcapm.network.accelerate import accelerated
 from tests.conftest import ROOT
-from tests.networks import Awkward, Function, mlp, tiny_bert
+from tests.networks import Awkward, Function, mlp
 
 X = torch.rand(2, 3, 8, 8, generator=torch.Generator().manual_seed(0))
 
@@ -160,27 +160,6 @@ def test_mixed_precision_stops_where_it_would_crawl(monkeypatch):
         dcapm.explain(Awkward(), X, precision="mixed")
 
 
-@pytest.mark.parametrize("side", ["left", "right"])
-@pytest.mark.parametrize("family", ["bert", "gpt2"])
-def test_padding_changes_no_attribution(family, side):
-    from transformers import GPT2Config, GPT2ForSequenceClassification
-
-    config = GPT2Config(
-        vocab_size=30, n_embd=8, n_layer=1, n_head=2, pad_token_id=0, initializer_range=0.4
-    )
-    model = (tiny_bert() if family == "bert" else GPT2ForSequenceClassification(config)).double()
-    ids = torch.randint(1, 30, (2, 8))
-    real = slice(5) if side == "right" else slice(3, None)
-    mask = torch.ones_like(ids)
-    mask[0], mask[0, real] = 0, 1
-    padded = dcapm.explain(model, ids, "ig", attention_mask=mask, steps=4)
-    assert_close(
-        padded.attribution[0, real],
-        dcapm.explain(model, ids[:1, real], "ig", steps=4).attribution[0],
-    )
-    assert_close(padded.score_start[0], model.eval()(ids[:1, real]).logits.max())
-
-
 @pytest.mark.parametrize("family", ["ViT", "ConvNext", "ResNet"])
 def test_a_hugging_face_picture_classifier_is_taken_as_it_is(family):
     import transformers
@@ -204,27 +183,6 @@ def test_a_hugging_face_picture_classifier_is_taken_as_it_is(family):
     (gradient,) = torch.autograd.grad(model(**batch).logits[:, 1].sum(), pixels)
     assert_close(result.attribution, pixels.detach() * gradient, rtol=1e-4, atol=1e-9)
     assert dcapm.evaluate(model, batch, result, "diffid")["diffid"].notna().all()
-
-
-def test_a_tokenizers_output_is_taken_as_it_is(bert_folder):
-    from transformers import AutoTokenizer
-
-    tokenizer, model = AutoTokenizer.from_pretrained(bert_folder), tiny_bert().double()
-    texts = tokenizer(["a good film !", "bad"], padding=True, return_tensors="pt")
-    result = dcapm.explain(model, texts, "ig", steps=4)
-    apart = dcapm.explain(
-        model, texts.input_ids, "ig", attention_mask=texts.attention_mask, steps=4
-    )
-    assert_close(result.attribution, apart.attribution)
-    assert not result.attribution[1, 3:].any()
-    scores = dcapm.evaluate(model, texts, result, "diffid")
-    assert scores.equals(dcapm.evaluate(model, texts.input_ids, apart, "diffid"))
-    with pytest.raises(dcapm.DcapmError, match="return_tensors"):
-        dcapm.explain(model, tokenizer(["a film"]))
-    with pytest.raises(dcapm.DcapmError, match="pairs of texts"):
-        dcapm.explain(
-            model, tokenizer("a film", "bad", return_tensors="pt", return_token_type_ids=True)
-        )
 
 
 def test_the_api_needs_only_torch_pandas_and_their_dependencies():

@@ -57,7 +57,7 @@ def test_the_listed_settings_repeat_each_run(run, small, tmp_path):
     (tmp_path / "photos" / "5.png").write_bytes(b"no picture")
     run(*small, "method=ig", "method.steps=2", "metric=diffid", "metric.diffid.fill=blur", code=1)
     _, ig, saliency = run("runs").splitlines()
-    assert ig.split()[1:4] == ["6", "(1", "failed)"] and ig.endswith("'metric=[diffid]'")
+    assert ig.split()[1] == "6" and "1 failed" in ig and ig.endswith("'metric=[diffid]'")
     assert {"method.steps=2", "metric.diffid.fill=blur"} <= set(ig.split()) and "seed=" not in ig
     name, samples, _, *settings = shlex.split(saliency)
     (tmp_path / "photos" / "5.png").unlink()

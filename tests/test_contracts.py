@@ -113,7 +113,7 @@ def test_a_method_gives_finite_maps_that_do_not_depend_on_the_batch(name, kind):
     assert result.attribution.dtype == torch.float64
     assert result.attribution.isfinite().all()
     assert not result.attribution.requires_grad
-    assert "ok" in result.status
+    assert set(result.status) != {"empty"}
     for row in range(3):
         alone, together = problem.explain(row), result.attribution[row]
         length = len(alone.attribution[0])

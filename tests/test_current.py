@@ -11,6 +11,7 @@ from torch import nn
 
 import dcapm
 from dcapm.cli.arguments import compose
+from dcapm.hashing import seeded
 from dcapm.run.prepare import prepare
 from dcapm.study.results import same_samples
 from tests.conftest import save_photo
@@ -295,3 +296,62 @@ def test_settings_and_content_agree_on_what_the_same_run_is(project, method, cha
     words = [*PHOTOS, f"method={method}", "metric=diffid", "pool_size=4"]
     first, second = (prepare(compose([*words, *more]), {}) for more in ([], [change]))
     assert (first.run == second.run) == (first.spec.signature == second.spec.signature)
+
+
+def test_two_metrics_of_one_name_share_no_column(project):
+    Path("other.py").write_text("def total(model, inputs, maps, target): return 1000")
+    project(*PHOTOS, "method=saliency", "metric=own", "metric.own.function=mine:total")
+    project(*PHOTOS, "method=random", "metric=own", "metric.own.function=other:total")
+    assert "Two metrics are called total" in project("table", code=1)
+    project("table", "metric=own", "metric.own.function=mine:total")
+    assert list(table()["row"]) == ["Saliency"]
+    assert "Did you mean 'mine:total'" in project("table", "metric.own.function=mine:totl", code=1)
+
+
+def test_a_moved_folder_keeps_its_maps(project, work):
+    project(*PHOTOS, "method=saliency")
+    Path("photos").rename("moved")
+    project(*PHOTOS, "dataset.path=moved", "method=saliency")
+    assert work()[0] == 6 and dcapm.load_results("out")["weights"].nunique() == 1
+
+
+def test_an_option_that_is_not_the_default_is_always_in_the_label(project):
+    project(*PHOTOS, "method=ig", "method.steps=1", "metric=entropy")
+    project("table")
+    assert list(table()["row"]) == ["IG steps=1"]
+
+
+def test_running_one_function_of_an_edited_module_outdates_the_others(project):
+    project(*PHOTOS, "method=own", "method.function=mine:shifted", "metric=none")
+    Path("amount.py").write_text("AMOUNT = 5")
+    project(*PHOTOS, "method=centre", *METRICS)
+    assert set(dcapm.load_results("out").query("outdated")["method"]) == {"own"}
+
+
+def test_rows_are_outdated_with_the_photos_that_they_draw_references_from(project):
+    project(*PHOTOS, "method=eg", "method.references=2", "metric=none", "samples=2")
+    last = Path(
+        "photos", seeded([f"{p.parent.name}/{p.name}" for p in Path().glob("photos/*/*")], 42)[-1]
+    )
+    save_photo(last, 77)
+    project(*PHOTOS, "method=centre", "metric=none", "samples=1")
+    assert list(dcapm.load_results("out").query("outdated")["method"]) == ["eg", "eg"]
+
+
+def test_rows_that_were_copied_here_are_checked_too(project):
+    project(*PHOTOS, "method=saliency", "metric=none")
+    shutil.rmtree("out/samples")
+    for number, photo in enumerate(Path().glob("photos/*/*")):
+        save_photo(photo, 20 + number)
+    project(*PHOTOS, "method=centre", "metric=none", "samples=1")
+    assert dcapm.load_results("out")["outdated"].sum() == 6
+
+
+def test_a_function_that_fails_on_noise_is_probed_on_a_sample(project):
+    Path("picky.py").write_text(
+        "def f(m, x, t):\n assert x.min() > -2.2\n return x + int(open('offset.txt').read())"
+    )
+    command = [*PHOTOS, "method=own", "method.function=picky:f", "metric=none"]
+    project(*command)
+    Path("offset.txt").write_text("3")
+    assert "0 stored already" in project(*command)

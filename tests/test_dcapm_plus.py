@@ -29,7 +29,7 @@ def test_the_map_sums_to_the_change_in_score(kind, credit):
 
 def test_both_scores_can_be_computed_again_from_the_model():
     model, x = Awkward().double().eval(), torch.rand(2, 3, 12, 10).double()
-    result = dcapm.explain(model, x, "dcapm_plus", trace=True)
+    result = dcapm.explain(model, x, "dcapm_plus", trace=True, output="softmax")
     for row, target in enumerate(result.target):
         ends = result.trace[row]["references"]
         assert ends.shape == (3, 3, 12, 10)
@@ -42,6 +42,8 @@ def test_a_linear_model_gets_its_own_terms(seed):
     torch.manual_seed(seed)
     weights, (x, reference) = torch.randn(3, 6).double(), torch.randn(2, 1, 6).double()
     result = dcapm.explain(Linear(weights), x, "dcapm_plus", 1, reference)
+    torch.testing.assert_close(result.attribution, weights[1] * (x - reference))
+    result = dcapm.explain(Linear(weights), x, "dcapm_plus", 1, reference, output="softmax")
     torch.testing.assert_close(result.attribution, (weights[1] - weights.mean(0)) * (x - reference))
 
 
@@ -66,16 +68,18 @@ def test_a_dummy_column_changes_nothing_for_the_others():
 
 def test_a_constant_added_to_all_logits_changes_nothing():
     model, x = Awkward().double(), torch.rand(2, 3, 12, 10).double()
-    before = dcapm.explain(model, x, "dcapm_plus")
+    before = dcapm.explain(model, x, "dcapm_plus", output="softmax")
     model.head.bias.data -= 50
-    after = dcapm.explain(model, x, "dcapm_plus")
+    after = dcapm.explain(model, x, "dcapm_plus", output="softmax")
     torch.testing.assert_close(after.attribution, before.attribution)
     torch.testing.assert_close(after.score_end, before.score_end)
 
 
 def test_a_change_that_no_gradient_shows_is_still_credited():
     step = Function(lambda x: (x[:, 0] > 0.5).double() + 0 * x.sum(1))
-    result = dcapm.explain(step, torch.tensor([[1.0, 0.0]]).double(), "dcapm_plus")
+    result = dcapm.explain(
+        step, torch.tensor([[1.0, 0.0]]).double(), "dcapm_plus", output="softmax"
+    )
     assert result.attribution.tolist() == [[pytest.approx(0.5), 0]]
 
 
@@ -91,7 +95,7 @@ def test_the_default_takes_at_most_60_passes(shape):
     model, rows = Awkward() if len(shape) == 4 else mlp().float(), []
     model.register_forward_hook(lambda _, args, logits: rows.append(len(logits)))
     result = dcapm.explain(model, torch.rand(shape), "dcapm_plus", target=0)
-    assert sum(rows) == result.steps[0] <= 60
+    assert sum(rows) - 2 == result.steps[0] <= 60  # two show that the model is not random
 
 
 def test_a_blurred_reference_is_refused_for_a_table():
@@ -111,7 +115,7 @@ def test_a_real_map_survives_rounding_but_not_random_weights():
 
 def test_a_reference_that_the_caller_passes_is_the_one_used():
     model, x = Awkward().double().eval(), torch.rand(1, 3, 12, 10).double()
-    result = dcapm.explain(model, x, "dcapm_plus", 2, reference=0.25)
+    result = dcapm.explain(model, x, "dcapm_plus", 2, reference=0.25, output="softmax")
     torch.testing.assert_close(result.score_end, centred(model(torch.full_like(x, 0.25)), 2))
 
 
@@ -212,13 +216,13 @@ def test_the_region_that_explains_the_sign_of_the_change_gets_more(against):
 
 def test_a_feature_that_is_saturated_at_both_ends_keeps_its_credit():
     model = Function(lambda x: 2 + torch.tanh(30 * (x[:, 0] - 0.5)) + x[:, 1] / 100)
-    found = dcapm.explain(model, torch.ones(1, 3), "dcapm_plus", 0).attribution[0]
+    found = dcapm.explain(model, torch.ones(1, 3), "dcapm_plus", 0, output="softmax").attribution[0]
     assert found.tolist() == pytest.approx([1, 0.005, 0], abs=0.005)
 
 
 def test_ignored_features_get_nothing_from_a_saturated_model():
     model = Function(lambda x: 2 + 4 * x[:, 0].clamp(0.7, 0.9))
-    found = dcapm.explain(model, torch.ones(1, 4), "dcapm_plus", 0).attribution[0]
+    found = dcapm.explain(model, torch.ones(1, 4), "dcapm_plus", 0, output="softmax").attribution[0]
     assert found.tolist() == [pytest.approx(0.4, rel=1e-4), 0, 0, 0]
 
 
@@ -233,7 +237,7 @@ def test_a_tables_map_does_not_depend_on_its_units():
 @pytest.mark.parametrize("side", [1, 32])
 def test_a_picture_of_one_colour_fades_to_the_runs_reference(side):
     model, x = Function(lambda x: 2 + x.mean((1, 2, 3))), torch.full((1, 3, side, side), 0.3)
-    assert dcapm.explain(model, x, "dcapm_plus").attribution.sum() == pytest.approx(0.15, rel=1e-3)
+    assert dcapm.explain(model, x, "dcapm_plus").attribution.sum() == pytest.approx(0.3, rel=1e-3)
 
 
 def test_a_picture_of_one_row_is_told_apart_along_it():

@@ -121,3 +121,10 @@ def test_a_measure_of_format_1_does_not_outlive_its_methods(monkeypatch):
     monkeypatch.setattr("dcapm.methods.ig.REVISION", 99)
     report = build(opened(STORE / "paper"), paper(["figure_07", "table_03"]), "quick")
     assert not any(entry.content for entry in report.entries)
+
+
+def test_a_relative_path_of_format_1_is_settled_by_the_first_run(own, run, tmp_path, monkeypatch):
+    run(*FOLDER, "method=ig", out="folder")
+    monkeypatch.chdir(tmp_path / "photos")
+    run("table", out="folder")
+    assert set(pd.read_csv("../folder/tables/sweep.csv")["row"]) == {"EG", "IG", "Saliency"}

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import ndimage, stats
+from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
 
@@ -205,11 +206,15 @@ def test_randomisation_tells_a_map_that_ignores_the_weights():
 
 def test_removal_metrics_leave_special_tokens_in_place():
     model, ids, seen = tiny_bert().double(), torch.randint(1, 30, (1, 14)), []
-    result = dcapm.explain(model, ids, "input_x_gradient")
+    special = torch.tensor([[1] + [0] * 12 + [1]])
     ends = model.get_input_embeddings()(ids)[0, [0, -1]]
-    handle = model.register_forward_pre_hook(
-        lambda _, args, kwargs: seen.extend(kwargs["inputs_embeds"]), with_kwargs=True
+    layers = model.bert.embeddings
+    (
+        nn.init.zeros_(layers.position_embeddings.weight),
+        nn.init.zeros_(layers.token_type_embeddings.weight),
     )
+    result = dcapm.explain(model, ids, "input_x_gradient", None, 0.0, special_tokens_mask=special)
+    handle = layers.LayerNorm.register_forward_pre_hook(lambda _, args: seen.extend(args[0]))
     with handle:
         dcapm.evaluate(model, ids, result, ["paper", "insertion", "deletion"])
     assert any(not text[1:-1].any() for text in seen)  # deletion's last point

@@ -210,3 +210,45 @@ def test_compare_names_what_is_wrong(methods, message):
 def test_a_wrong_function_is_named_before_any_model_loads(run, monkeypatch, arguments, message):
     monkeypatch.setattr("timm.create_model", lambda *_, **__: pytest.fail("a model was loaded"))
     assert message in run(*arguments.split(), code=1)
+
+
+def test_a_function_may_keep_an_object_that_its_hook_feeds():
+    seen = []
+
+    def kept(model, inputs, target):
+        if not seen:
+            model.stem.register_forward_hook(lambda *found: seen.append(found[2].sum(1)))
+            model.discarded.register_backward_hook(lambda *_: None)
+        model(inputs)
+        return seen[-1]
+
+    model, x = Awkward().eval(), torch.rand(3, 3, 8, 8)
+    found = dcapm.explain(model, x, kept, batch_size=1).attribution
+    assert not model.stem._forward_hooks and model.discarded.register_full_backward_hook(print)
+    assert_close(found[:, 0], model.stem(x).sum(1).detach())
+
+
+def test_a_functions_options_reach_it_as_they_are():
+    def mine(model, inputs, target, reference=0, name="", table=None, batch_size=0):
+        return inputs * 0 + reference + len(name) + len(table or ()) + batch_size
+
+    model, x = Linear(torch.eye(3)), torch.rand(1, 3).double()
+    options = {"name": "ab", "table": {"default": 1, "other": 2}}
+    assert dcapm.explain(model, x, partial(mine, reference=5), **options).attribution[0, 0] == 9
+    with pytest.raises(dcapm.DcapmError, match="batch_size is an argument of explain, and also"):
+        dcapm.explain(model, x, mine, batch_size=4)
+    rows = dcapm.compare(model, x, {"A": (mine, {"batch_size": 2})}, [total]).rows
+    assert rows["total"][0] == 6
+
+
+def test_compare_scores_all_under_one_reference_and_counts_a_failure():
+    model, x = Awkward(), torch.rand(2, 3, 8, 8)
+    methods = {"a": dcapm.explain(model, x, "saliency", reference=-3.0), "b": "saliency"}
+    methods |= {"c": ("ig", {"reference": -3.0}), "d": lambda model, inputs, target: inputs / 0}
+    rows = dcapm.compare(model, x, methods, ["non_sensitivity", "dummy_consistency"]).rows
+    scores = rows.set_index("method")[["non_sensitivity", "dummy_consistency"]]
+    assert scores.loc["a"].values.tolist() == scores.loc["b"].values.tolist()
+    assert rows["score_end"][4] == pytest.approx(
+        model.eval()(x * 0 - 3)[0, rows["target"][4]].item()
+    )
+    assert list(rows["status"][-2:]) == ["failed"] * 2

@@ -17,7 +17,7 @@ from dcapm.options import choices
 from tests.conftest import ROOT, save_photo
 from tests.networks import Awkward
 
-IG = ["method=ig", "method.steps=3"]
+IG = ["method=ig", "method.steps=24"]
 
 
 def test_a_run_stores_what_the_python_api_gives(run, small, results, tmp_path):
@@ -289,7 +289,13 @@ def test_texts_are_batched_by_length(run, bert_folder, tmp_path, monkeypatch):
 
     pd.DataFrame({"text": ["a " * n for n in (1, 30, 1, 30, 1, 30)]}).to_csv(tmp_path / "t.csv")
     masks, logits = [], OnEmbeddings._logits
-    monkeypatch.setattr(OnEmbeddings, "_logits", lambda s, e, m: masks.append(m) or logits(s, e, m))
+
+    def watched(self, context, points):
+        if points is not None and points.requires_grad:
+            masks.append(context.mask)
+        return logits(self, context, points)
+
+    monkeypatch.setattr(OnEmbeddings, "_logits", watched)
     command = ["dataset=csv", f"dataset.path={tmp_path}/t.csv", f"model.checkpoint={bert_folder}"]
     run(*command, "method=saliency", "metric=none", "batch_size=3")
     assert {(3, 3), (3, 32)} == {tuple(mask.shape) for mask in masks}

@@ -62,7 +62,7 @@ def overrides(words: Iterable[str], sweep: bool) -> list[str]:
         else:
             found.append(_quoted(word, sweep))
     # The options of a user's function are in no file, so Hydra would want a + for each.
-    methods = [name for word in found if word[:7] == "method=" for name in word[7:].split(",")]
+    methods = [name for word in found if word[:7] == "method=" for name in re.split(r"\W", word)]
     own = (f"metric.{OWN}.", *["method."] * (OWN in methods))
     return [f"++{word}" if word.startswith(own) else word for word in found]
 

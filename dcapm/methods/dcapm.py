@@ -23,9 +23,7 @@ WHY_EMPTY = {
     "not_falling": "the first step did not lower the logit",
     "max_steps": "max_steps leaves no step",
 }
-WHY_EMPTY = {
-    stop: f"empty: {why}. Use dcapm_plus, which goes on" for stop, why in WHY_EMPTY.items()
-}
+WHY_EMPTY = {stop: f"{why}. Use dcapm_plus, which goes on" for stop, why in WHY_EMPTY.items()}
 
 
 def complete(options: Mapping[str, Any]) -> bool:

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from dcapm.errors import DcapmError, cause
 from dcapm.hashing import digest
-from dcapm.objective import Output
 from dcapm.models.encoders import REVISION, Encoder
+from dcapm.objective import Output
 
 
 @dataclass

@@ -69,7 +69,7 @@ def load(
     owners = {inspect.getmodule(part) for part in (make, *map(type, network.modules()))}
     sources = sorted(_source(m) for m in owners if m and not m.__name__.startswith("torch."))
     design, code = [factory, arguments, sources], code_of(factory, *map(type, network.modules()))
-    return Model(network, encoder, names or numbers(count), design=design, code=code)
+    return Model(network, encoder, names or numbers(count), design=design, output=None, code=code)
 
 
 def _table(columns: int, **options: Any) -> TableEncoder:

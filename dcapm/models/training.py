@@ -151,7 +151,7 @@ def _rows_of(table: Tensor) -> Examples:
 def predict(model: Model, items: Sequence[Item], device: torch.device, title: str) -> list[int]:
     found: list[int] = []
     with frozen(model.network), progress(title, len(items)) as bar:
-        net = Classifier(model.network)
+        net = Classifier(model.network, output=model.output)
         for inputs, mask, special, _ in batches(model, items, 32):
             batch = make_batch(net, inputs.to(device), Setting(0), None, 0.0, None, mask, special)
             found += batch.target.tolist()

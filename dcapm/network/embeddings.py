@@ -99,7 +99,8 @@ class OnEmbeddings(nn.Module):
         texts = context[sorted({int(lengths.argmin()), int(lengths.argmax())})]
         # A decoder without a pad token takes no batch, so its user has only the texts alone.
         self.alone |= _lacks_pad(self.model) and len(context) > 1
-        self.routes = self.routes or self._routes(context[[int(lengths.argmax())]])
+        if not self.routes:
+            self._find_routes(context[[int(lengths.argmax())]])
         own = [
             self._logits(*(_only(t.mask, t, None) if self.alone else (t, None)))
             for t in texts.split(1)
@@ -112,13 +113,20 @@ class OnEmbeddings(nn.Module):
             )
         return self._vectors(context.ids)
 
-    def _routes(self, text: Context) -> Routes:
+    def _find_routes(self, text: Context) -> None:
         ids: Any = text.ids
-        words = text.mask & ~torch.isin(ids, ids.new_tensor(self.vocabulary.special))
-        words = words if words.any() else text.mask
+        # Words that surely have no other role, such as marking padding or the place to read.
+        words = text.mask & ~self.special(text, ids) & (ids != ids.max()) & (ids != 0)
+        inside = text.mask.cumsum(1)
+        words &= (inside > 1) & (inside < inside.max()) & ((ids == ids.T).sum(0) == 1)
+        swapped = int(words.sum()) > 1
         other = ids.masked_scatter(words, ids[words].roll(1))
-        if torch.equal(other, ids):
-            other = ids.where(~words, (ids - 1).abs())
+        if not swapped:  # a short text: its highest id becomes a lower word's
+            top = int(ids.max())
+            lower = (
+                n for n in (*range(top - 1, 0, -1), top + 1) if n not in self.vocabulary.special
+            )
+            other = ids.masked_fill(ids == top, next(lower, top + 2))
         try:
             routes = find_routes(self.model, partial(self.model, **text.keywords), ids, other)
         except (TypeError, IndexError, RuntimeError) as error:
@@ -134,11 +142,21 @@ class OnEmbeddings(nn.Module):
                 "Whole numbers are taken as token ids, and no nn.Embedding of the model looks "
                 "these up, or a scripted model hides it. Other inputs must be float32 or float64."
             )
-        return routes
+        self.routes = routes
+        theirs = self._logits(text.replace(ids=other), None) if swapped else None
+        if theirs is not None and not agree(
+            theirs, self._logits(text, self._vectors(other)), theirs.element_size() < 4
+        ):
+            raise DcapmError(
+                "The model reads its words in more ways than through nn.Embedding, or is random in "
+                "eval mode. Explain a module that takes (embeddings, attention_mask)."
+            )
 
     def special(self, context: Context, points: Tensor) -> Tensor:
         """(N, T): true for the tokenizer's special tokens."""
-        special = torch.tensor(self.vocabulary.special, dtype=torch.long, device=points.device)
+        special = torch.tensor(
+            self.vocabulary.special, dtype=torch.long, device=context.mask.device
+        )
         if context.ids is not None:
             return torch.isin(context.ids, special)
         found = torch.zeros_like(context.mask)

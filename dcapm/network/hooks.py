@@ -70,7 +70,7 @@ def watching(
     before: Callable[..., Any] | None = None,
     after: Callable[..., Any] | None = None,
 ) -> Iterator[None]:
-    """Hook `layers` for the length of a block. No other code attaches hooks."""
+    """Hook `layers` for the length of a block."""
     with ExitStack() as stack:
         for layer in layers:
             if before:

@@ -43,11 +43,11 @@ def _calls(model: nn.Module, seen: Callable[[Call, Any, Tensor, Any], Any]) -> I
 def find_routes(
     model: nn.Module, call: Callable[[Tensor], Any], ids: Tensor, other: Tensor
 ) -> Routes:
-    """From passes on two texts, each (1, T). A table of positions sees the same in both."""
+    """From passes on two texts, each (1, T). A table of positions gives the same in both."""
 
-    def looked_up(text: Tensor) -> dict[Call, Tensor]:
-        found: dict[Call, Tensor] = {}
-        with _calls(model, lambda key, _, given, __: found.update({key: given.clone()})):
+    def looked_up(text: Tensor) -> dict[Call, tuple[Tensor, Tensor]]:
+        found = {}
+        with _calls(model, lambda key, _, i, o: found.update({key: (i.clone(), o.clone())})):
             call(text)
         return found
 
@@ -58,16 +58,18 @@ def find_routes(
     first, second = looked_up(ids), looked_up(other)
     routes: dict[Call, Route] = {}
     tables: dict[Any, str] = {}
-    for key in (key for key in first if key in second and not torch.equal(first[key], second[key])):
+    for key, (given, vectors) in first.items():
+        if key not in second or torch.equal(vectors, second[key][1]):
+            continue
         layer: Any = model.get_submodule(key[0])
-        shifts = [s for s in (0, 1) if holds(first[key], ids, s) and holds(second[key], other, s)]
+        shifts = [s for s in (0, 1) if holds(given, ids, s) and holds(second[key][0], other, s)]
         bagged = isinstance(layer, nn.EmbeddingBag)
-        if not shifts or (bagged and (first[key].shape != ids.shape or shifts[0])):
+        if not shifts or (bagged and (given.shape != ids.shape or shifts[0])):
             raise DcapmError(
                 f"The model's {key[0]} looks up numbers that it makes from the token ids, so they "
                 "have no one embedding. Explain a module that takes (embeddings, attention_mask)."
             )
-        turned = first[key].ndim == 2 and len(first[key]) > 1
+        turned = given.ndim == 2 and len(given) > 1
         routes[key] = Route(turned, shifts[0], tables.setdefault(layer.weight, key[0]))
     return routes
 

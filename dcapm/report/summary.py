@@ -39,6 +39,8 @@ def summary(job: Job, outcome: Outcome, sheet: Path | None) -> str:
         reads = (job.items[position].read for position in explained["position"])
         remarks = Counter(map(job.model.encoder.remark, reads))
         lines += [f"  {count} {remark}" for remark, count in remarks.items() if remark]
+        first = explained[explained["status"] != "ok"].drop_duplicates("status")
+        lines += [f"  {r.sample_id} is {r.status}: {r.note}" for r in first.itertuples() if r.note]
     if len(explained) and job.spec.metrics:
         lines += ["", "  Mean [95% interval]:"]
         for metric in job.spec.metrics:

@@ -27,7 +27,8 @@ class Config:
     seed: Seed
     target: Annotated[int, Range(0)] | str
     labels: str | None  # as typed: a class's name need not be a key that a config can have
-    reference: Literal["paper", "zero"]
+    reference: Literal["paper", "zero", "neutral"]
+    output: Literal["softmax", "sigmoid", "value"] | None
     pool_size: Count
     data_dir: str | None
     output_dir: str
@@ -72,6 +73,8 @@ def read_config(values: dict[str, Any]) -> Config:
     settled = {key: v if key in later else select(v, scale) for key, v in values.items()}
     if (labels := values.get("labels")) is not None:  # a YAML file gives a mapping
         settled["labels"] = as_typed(labels)
+    if settled.get("reference") == "auto":
+        settled["reference"] = "neutral" if "text_column" in settled["dataset"] else "paper"
     for group, key in PATHS:  # so that a record means the same in every working folder
         given = (settled.get(group) or {}).get(key)
         path = os.path.expanduser(str(given))

@@ -13,12 +13,14 @@ from typing import Any
 from torch import Tensor
 
 from dcapm.data.registry import dataset_kind, has_filler
-from dcapm.features import Kind
+from dcapm.errors import DcapmError
+from dcapm.features import KINDS, Kind
 from dcapm.hashing import digest
 from dcapm.methods import Method
 from dcapm.methods.registry import load_method
 from dcapm.metrics import Metric
 from dcapm.metrics.registry import PLANTED, load_metrics
+from dcapm.objective import Output
 from dcapm.run.config import Config
 
 # These change no number. Nor does the choice of metrics, which only adds columns.
@@ -44,7 +46,7 @@ class Spec:
         return [
             [dataset, config.model, config.method["name"], method.all_options, self.smoke],
             self.varied,
-            [config.seed, config.target, config.reference, config.precision],
+            [config.seed, config.target, config.reference, config.precision, *_any(config.output)],
             config.pool_size if method.needs_pool else None,
         ]
 
@@ -73,9 +75,16 @@ def specify(config: Config, any_metric: bool = False) -> Spec:
     kind, options, wanted = dataset_kind(config.dataset), dict(config.method), config.metric or {}
     where = (config.model.get("checkpoint"), is_protocol(config.dataset))
     method = load_method(options.pop("name"), kind, options, config.scale, *where)
+    if config.reference == "neutral" and not KINDS[kind].padded:
+        raise DcapmError("reference=neutral is a token, so it is for texts. Use paper or zero.")
     skip = (wanted := dict(wanted)).pop("only_those_that_apply", False)
     known = PLANTED if any_metric or has_filler(config.dataset) else ()
     return Spec(config, kind, method, load_metrics(wanted, kind, config.scale, skip, known))
+
+
+def _any(value: Any) -> list[Any]:
+    """A later setting counts only where it is set, so that earlier names and keys stay."""
+    return [value] if value else []
 
 
 def is_protocol(dataset: Mapping[str, Any]) -> bool:
@@ -97,9 +106,15 @@ class Identity:
     source: str
     shuffled: bool
     weights: str
-    reference: Tensor
+    reference: Tensor | None
     pool: Tensor | None
     target: int | str  # a class, or the rule that gives each sample one
+    output: Output
+
+    @property
+    def reading(self) -> list[str]:
+        """What metrics read, unless it is a softmax."""
+        return _any(self.output != "softmax" and self.output)
 
     @cached_property
     def procedure(self) -> str:
@@ -108,6 +123,7 @@ class Identity:
         # A user's function counts by its revision, which comes from its content.
         options = {name: value for name, value in method.options.items() if name != "function"}
         settings = [method.name, method.revision, options, config.precision, config.seed]
+        settings += ["not centred"] * (method.centres and self.output != "softmax")
         return digest(self.weights, settings, self.reference, self.pool)
 
     @cached_property
@@ -115,12 +131,12 @@ class Identity:
         """The name of the run's rows."""
         spec, config = self.spec, self.spec.config
         names = [group["name"] for group in (config.dataset, config.model, config.method)]
-        rest = (spec.method.power, self.target, spec.varied, spec.smoke)
+        rest = (spec.method.power, self.target, spec.varied, spec.smoke, *self.reading)
         return "-".join([*names, digest(self.procedure, [self.source, self.shuffled], *rest)[:10]])
 
     def map_key(self, content: Any, target: int | None) -> str:
         return digest(self.procedure, content, target)
 
     def score_key(self, metric: Metric, label: int | None) -> str:
-        settings = [metric.revision, metric.options, self.spec.method.power, label]
+        settings = [metric.revision, metric.options, self.spec.method.power, label, *self.reading]
         return f"{metric.name}-{digest(settings)[:16]}"

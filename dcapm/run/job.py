@@ -55,7 +55,7 @@ class Job:
 
     @cached_property
     def identity(self) -> Identity:
-        shared = (self.weights, self.reference, self.pool, self.target_rule)
+        shared = (self.weights, self.reference, self.pool, self.target_rule, self.net.output)
         return Identity(self.spec, self.source, self.dataset.shuffled, *shared)
 
     @cached_property
@@ -75,9 +75,10 @@ class Job:
         return labels
 
     @cached_property
-    def reference(self) -> Tensor:
-        if self.config.reference == "zero":
-            return torch.zeros(())
+    def reference(self) -> Tensor | None:
+        """None is the neutral token, which leaves each text its special ones."""
+        if self.config.reference != "paper":
+            return torch.zeros(()) if self.config.reference == "zero" else None
         return self.model.encoder.reference(lambda: encoded(self.model, self._training()).inputs)
 
     @cached_property

@@ -58,8 +58,10 @@ def prepare(config: Config, loaded: Loaded) -> Job:
 
     settings = [config.model, spec.kind, dataset.columns, str(device), data if recipe else None]
     model: Model = once(load_model, *settings)
-    speed = (config.precision, config.batch_size)
-    net: Classifier = once(lambda: Classifier(model.network, *speed), *settings, speed)
+    # A sample has one label, so a dataset's classes compete.
+    output = config.output or model.output or ("softmax" if dataset.classes else None)
+    how = (config.precision, config.batch_size, True, output)
+    net: Classifier = once(lambda: Classifier(model.network, *how), *settings, how)
     if spec.method.check:
         spec.method.check(net.network)
     return recognised(Job(spec, device, dataset, model, net, model.fingerprint))
