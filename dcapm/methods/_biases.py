@@ -1,6 +1,7 @@
 """FullGrad's decomposition of a logit into an input term and one term per bias."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,8 +13,19 @@ from torch.overrides import TorchFunctionMode
 from dcapm.batch import Batch
 from dcapm.classifier import Classifier, input_gradient
 from dcapm.errors import DcapmError
+from dcapm.network.geometry import Geometry, Grid, visible_layers
 from dcapm.network.hooks import last_transformer_block
 from dcapm.objective import pick
+
+# Checkpoints on which measuring the layers' axes changed no map.
+SAME_TERMS = (
+    "timm/resnet18.tv_in1k",
+    "timm/resnet50.tv_in1k",
+    "timm/vgg16.tv_in1k",
+    "timm/inception_v3.tv_in1k",
+    "timm/convnext_tiny.fb_in1k",
+    "google/vit-base-patch16-224",  # refused then and now
+)
 
 
 class Decomposition(NamedTuple):
@@ -31,6 +43,11 @@ class Decomposition(NamedTuple):
 
 
 def require_convolutions(network: nn.Module, method: str) -> None:
+    if len(visible_layers(network, method)) < len(list(network.modules())):
+        raise DcapmError(
+            f"{method} needs every bias, and a scripted, traced or exported part of the model "
+            "hides its own. Pass the original nn.Module, or use dcapm or ig."
+        )
     if last_transformer_block(network) or not any(
         isinstance(m, nn.Conv2d) for m in network.modules()
     ):
@@ -41,36 +58,51 @@ def require_convolutions(network: nn.Module, method: str) -> None:
 
 
 def decompose(
-    net: Classifier, batch: Batch, points: Tensor, render: Callable[[Tensor], Tensor]
+    net: Classifier, batch: Batch, points: Tensor, render: Callable[[Tensor, Grid], Tensor]
 ) -> Decomposition:
     """`render` turns a term (N, C, h, w) into a map (N, 1, H, W). No term is kept once it has."""
     sums: dict[str, Tensor] = {}
+    grids: list[Grid | None] = []
+    geometry = Geometry(net, batch, "biases", _Biases)
 
-    def add(term: Tensor) -> None:
+    def add(term: Tensor, grid: Grid | None) -> None:
         term = term.to(points.dtype)
-        sums["total"] += term.flatten(1).sum(1)
-        if term.ndim == 4 and term.shape[2] * term.shape[3] > 1:
-            sums["picture"] += render(term)
+        if grid is None and len(term) != len(sums["total"]):
+            raise DcapmError(
+                f"A bias is added to a tensor of shape {tuple(term.shape)}, which has no row for "
+                "each input and no grid. Use a method that needs no biases, such as dcapm or ig."
+            )
+        sums["total"] += (grid.positions(term) if grid else term).flatten(1).sum(1)
+        if grid:
+            sums["picture"] += render(grid.read(term), grid)
+
+    def start() -> AbstractContextManager[Any]:
+        biases = geometry.watching(lambda _: None)
+        assert isinstance(biases, _Biases)
+        biases.add = lambda number, term: add(term, grids[number])
+        return biases
 
     def work(rows: slice, leaf: Tensor, logits: Tensor) -> tuple[Tensor, ...]:
         score = pick(logits, batch.target[rows])
+        grids[:] = (geometry.grid(number, len(leaf)) for number in range(len(geometry.reported)))
         sums.update(total=leaf.new_zeros(len(leaf)), picture=torch.zeros_like(leaf[:, :1]))
-        add(leaf.detach() * input_gradient(score, leaf))
+        add(leaf.detach() * input_gradient(score, leaf), Grid.plain(leaf.shape))
         return score, sums["picture"], sums["total"]
 
-    return Decomposition(*net.differentiate(points, None, work, watch=lambda: _Biases(add)))
+    return Decomposition(*net.differentiate(points, None, work, start))
 
 
 class _Biases(TorchFunctionMode):
-    """Hands each call's gradient times its bias to `add`, during the backward pass.
+    """Reports each output that holds a bias. In the backward pass, hands `add` its term.
 
     It watches calls, not modules: timm's batch norms hide an activation, a module may run twice or
     never, and a hook on the tensor still gets the right gradient after an in-place ReLU.
     """
 
-    def __init__(self, add: Callable[[Tensor], None]) -> None:
+    def __init__(self, report: Callable[[Tensor], None]) -> None:
         super().__init__()
-        self.add = add
+        self.report, self.count = report, 0
+        self.add: Callable[[int, Tensor], None] = lambda number, term: None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         output = func(*args, **kwargs or {})
@@ -79,12 +111,14 @@ class _Biases(TorchFunctionMode):
         bias, channels_last = _BIAS[func](*args, **kwargs or {})
         if bias is not None:
             output = output.clone() if output._is_view() else output  # a view loses its hooks
-            output.register_hook(partial(self._term, bias, channels_last))
+            output.register_hook(partial(self._term, self.count, bias, channels_last))
+            self.report(output)
+            self.count += 1
         return output
 
-    def _term(self, bias: Tensor, channels_last: bool, gradient: Tensor) -> None:
-        term = (gradient if channels_last else gradient.movedim(1, -1)) * bias
-        self.add(term.movedim(-1, 1))
+    def _term(self, number: int, bias: Tensor, channels_last: bool, gradient: Tensor) -> None:
+        axis = -1 if channels_last else 1
+        self.add(number, (gradient.movedim(axis, -1) * bias).movedim(-1, axis))
 
 
 def _batch_norm_bias(

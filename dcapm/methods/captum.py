@@ -1,19 +1,27 @@
 """Any input or layer attribution method of Captum, so that it is scored like ours."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Annotated, Any
 
-from torch import Tensor
-from torch.nn import functional
+import torch
+from torch import Tensor, nn
 
 from dcapm.batch import Batch, Maps, maps
 from dcapm.classifier import Classifier
-from dcapm.errors import DcapmError, cause, out_of_memory, suggestion, unknown
+from dcapm.errors import DcapmError, cause, out_of_memory, unknown
+from dcapm.network.geometry import Geometry, Grid, layer_named, replacing
 from dcapm.options import Range
 from dcapm.outside import Logits, mapped_alone
 
-REVISION = 1
+REVISION = 2
+UNCHANGED_ON = {  # all their layers with positions are (N, C, h, w)
+    "timm/resnet18.tv_in1k": 1,
+    "timm/resnet50.tv_in1k": 1,
+    "timm/vgg16.tv_in1k": 1,
+    "timm/inception_v3.tv_in1k": 1,
+}
 ONE_PASS = True  # Captum hooks the plain network, and has no use for a faster copy
 # Base classes, a wrapper that has its own option, and methods that swap values between samples.
 NOT_OFFERED = ("Attribution", "LimeBase", "NoiseTunnel", "FeaturePermutation")
@@ -39,7 +47,20 @@ def attribute(
     if pool and batch.features.padded:
         raise DcapmError("method.pool does not apply to a text: texts have different lengths.")
     score = net.score(batch)  # first, as it checks the model
-    explainer = _explainer(Logits(net, batch), attributor, layer)
+    kind, model = _explainer(attributor, layer), Logits(net, batch)
+    module = None if layer is None else layer_named(net.network, layer, f"Captum's {attributor}")
+    grid, turned = None, nullcontext[Any]()
+    if module is not None and batch.features.spatial:
+        before = bool(arguments.get("attribute_to_layer_input"))
+        grid, upright = _layout(net, batch, module, before)
+        if grid is None:
+            raise DcapmError(
+                f"A map of {layer!r} does not fit an input: the layer cannot be traced to one grid "
+                "on the picture. Name a layer that keeps the input's positions."
+            )
+        if not upright:
+            module, turned = _stand_in(module, grid, before)
+    explainer = kind(model) if module is None else kind(model, module)
     if isinstance(explainer, GradientAttribution):
         net.gradient(batch[:1], batch.inputs[:1])  # says so if the model has none
     takes = inspect.signature(explainer.attribute).parameters
@@ -64,12 +85,13 @@ def attribute(
                 f"Captum's {attributor} failed ({cause(error)}). If its `attribute` lacks an "
                 "argument, add +method.arguments.<name>=..., or in Python arguments={...}."
             ) from error
-        return _like(found, inputs, attributor).to(inputs)
+        return _like(found, inputs, grid, attributor).to(inputs)
 
-    return maps(mapped_alone(batch, explained), score)
+    with turned:
+        return maps(mapped_alone(batch, explained), score)
 
 
-def _explainer(model: Logits, attributor: str, layer: str | None) -> Any:
+def _explainer(attributor: str, layer: str | None) -> Any:
     import captum.attr
 
     classes = {
@@ -85,22 +107,44 @@ def _explainer(model: Logits, attributor: str, layer: str | None) -> Any:
     if "layer" not in inspect.signature(classes[attributor]).parameters:
         if layer is not None:
             raise DcapmError(f"Captum's {attributor} takes no layer: drop method.layer.")
-        return classes[attributor](model)
-    if layer is None:
+    elif layer is None:
         raise DcapmError(f"Captum's {attributor} needs a layer: add method.layer=<its name>.")
-    named = dict(model.network.named_modules())
-    if layer not in named:
-        raise DcapmError(f"method.layer: the model has no {layer!r}.{suggestion(layer, named)}")
-    return classes[attributor](model, named[layer])
+    return classes[attributor]
 
 
-def _like(found: Tensor, inputs: Tensor, attributor: str) -> Tensor:
+def _layout(
+    net: Classifier, batch: Batch, layer: nn.Module, before: bool
+) -> tuple[Grid | None, bool]:
+    """The layer's grid, and whether it is (N, C, h, w) as it stands."""
+
+    def watch(report: Callable[[Tensor], None]) -> AbstractContextManager[None]:
+        def keep(values: Tensor) -> Tensor:
+            report(values)
+            return values
+
+        return replacing(layer, keep, before)
+
+    geometry = Geometry(net, batch, ("captum", layer, before), watch)
+    with torch.enable_grad(), geometry.watching(lambda _: None):
+        net.plain_logits(batch.inputs[:1].detach().requires_grad_(), None)
+    if not geometry.reported:
+        return None, False
+    return geometry.grid(-1, 2), geometry.upright(-1)  # two, as Captum stacks its path's points
+
+
+def _stand_in(layer: nn.Module, grid: Grid, before: bool) -> tuple[nn.Module, Any]:
+    """A layer through which the values pass as (N, C, h, w), which Captum takes for granted."""
+    shown = nn.Identity()
+    return shown, replacing(layer, lambda v: grid.written(v, shown(grid.read(v))), before)
+
+
+def _like(found: Tensor, inputs: Tensor, grid: Grid | None, attributor: str) -> Tensor:
     """A layer's map is summed over channels, resized, and shared among the input's channels."""
     if found.shape == inputs.shape:
         return found
-    if found.ndim == inputs.ndim == 4:
+    if grid and found.ndim == 4:
         summed = found.sum(1, keepdim=True) / inputs.shape[1]
-        return functional.interpolate(summed, inputs.shape[2:], mode="bilinear").expand_as(inputs)
+        return grid.enlarged(summed, inputs.shape[2:]).expand_as(inputs)
     raise DcapmError(
         f"Captum's {attributor} gave a map of shape {tuple(found.shape)}, which does not fit an "
         f"input of shape {tuple(inputs.shape)}. Name a layer that keeps the input's positions."

@@ -9,7 +9,13 @@ from dcapm.methods import centre, dcapm_plus, fullgrad, gradcam
 from dcapm.methods._cells import Cells
 from dcapm.options import Share
 
-REVISION = sum(each.REVISION for each in (centre, dcapm_plus, fullgrad, gradcam))
+PARTS = (centre, dcapm_plus, fullgrad, gradcam)
+REVISION = sum(each.REVISION for each in PARTS)
+UNCHANGED_ON = {
+    name: sum(getattr(each, "UNCHANGED_ON", {}).get(name, each.REVISION) for each in PARTS)
+    for part in PARTS
+    for name in getattr(part, "UNCHANGED_ON", {})
+}
 KINDS = ("picture",)
 ONE_PASS = True
 COARSE: dict[str, Any] = {"centre": centre.attribute, "fullgrad": fullgrad.attribute}

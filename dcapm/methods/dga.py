@@ -5,15 +5,16 @@ There is no public code. Every formula and default here is recalled from its pap
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from dcapm.batch import Batch, Maps, maps
 from dcapm.classifier import Classifier
 from dcapm.features import lower_quantile, per_sample
-from dcapm.methods._biases import Decomposition, decompose, require_convolutions
+from dcapm.methods._biases import SAME_TERMS, Decomposition, decompose, require_convolutions
+from dcapm.network.geometry import Grid
 from dcapm.options import Count, Share
 
-REVISION = 1
+REVISION = 2
+UNCHANGED_ON = dict.fromkeys(SAME_TERMS, 1)
 KINDS = ("picture",)
 CAVEAT = "reimplemented, unverified"
 
@@ -43,9 +44,9 @@ def local_map(net: Classifier, batch: Batch, points: Tensor) -> Decomposition:
     """FullGrad without its scaling, so that the map sums to the logit."""
     size, pixels = points.shape[2:], batch.features.count
 
-    def render(term: Tensor) -> Tensor:
+    def render(term: Tensor, grid: Grid) -> Tensor:
         summed = term.sum(1, keepdim=True)
-        return functional.interpolate(summed, size, mode="bilinear") * (summed[0].numel() / pixels)
+        return grid.enlarged(summed, size) * (summed[0].numel() / (pixels * grid.share))
 
     found = decompose(net, batch, points, render)
     # The Linear layers' terms, and what upsampling lost, are spread evenly.

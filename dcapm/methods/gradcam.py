@@ -1,95 +1,133 @@
 """Grad-CAM: a late feature map's channels, weighted by their mean gradients."""
 
-import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from dcapm.batch import Batch, Maps, maps
 from dcapm.classifier import Classifier
-from dcapm.errors import DcapmError, suggestion
+from dcapm.errors import DcapmError
+from dcapm.network.geometry import Geometry, Grid, layer_named, replacing, visible_layers
 from dcapm.network.hooks import last_transformer_block, watching
 from dcapm.objective import pick
 
-REVISION = 1
+REVISION = 2
+UNCHANGED_ON = {
+    "timm/resnet18.tv_in1k": 1,
+    "timm/resnet50.tv_in1k": 1,
+    "timm/vgg16.tv_in1k": 1,
+    "timm/inception_v3.tv_in1k": 1,
+    "timm/convnext_tiny.fb_in1k": 1,
+    "google/vit-base-patch16-224": 1,
+}
 KINDS = ("picture",)
 ONE_PASS = True
 
+KEYS = ("k", "kv", "qkv", "key", "k_proj", "to_k", "to_kv", "to_qkv")
+NO_MAP = (
+    "gradcam found no feature map that the logit depends on. Name one with its option `layer`, "
+    "or use a method that needs none, such as dcapm or ig."
+)
+NO_GRID = (
+    "gradcam needs a layer with positions, and {!r} gives shape {}, which cannot be traced to one "
+    "grid on the picture: it may be pooled, an attention table, or tokens that were mixed or "
+    "sorted. Name a layer before that, such as a block or its first norm, or drop `layer`."
+)
+
 
 def attribute(net: Classifier, batch: Batch, *, layer: str | None) -> Maps:
-    named = dict(net.network.named_modules())
-    if layer is not None and layer not in named:
-        raise DcapmError(f"method.layer: the model has no {layer!r}.{suggestion(layer, named)}")
-    block = None if layer else last_transformer_block(net.network)
-    seen: list[Tensor] = []  # feature maps, in the order in which they were made
-    pooled: list[Tensor] = []
-    tokens: list[Tensor] = []  # what entered a transformer's last block
+    if layer:
+        watch = partial(_named, layer_named(net.network, layer, "gradcam"))
+    else:
+        watch = partial(_candidates, net.network)
+    geometry = Geometry(net, batch, ("gradcam", layer), watch)
+    seen: list[Tensor] = []
 
-    def keep(module: nn.Module, args: Any, output: Any) -> Tensor | None:
-        if not isinstance(output, Tensor):
-            return None
-        if layer:
-            seen.append(output)
-            return output.clone()  # the next layer may work in place
-        if "Pool" in type(module).__name__:
-            pooled.append(output)
-        elif output.ndim == 4 and output[0, 0].numel() > 1 and all(output is not p for p in pooled):
-            seen.append(output)
-        return None
-
-    def enter(module: nn.Module, args: Any) -> Any:
-        tokens[:] = args[:1]
-        return args[0].clone(), *args[1:]
-
-    @contextmanager
-    def watch() -> Iterator[None]:
+    def start() -> AbstractContextManager[Any]:
         seen.clear()
-        pooled.clear()
-        with (
-            watching([block] if block else [], before=enter),
-            watching([named[layer]] if layer else named.values(), after=keep),
-        ):
-            yield
+        return geometry.watching(seen.append)
 
     def work(rows: slice, leaf: Tensor, logits: Tensor) -> tuple[Tensor, ...]:
-        score = pick(logits, batch.target[rows])
-        # The last one that the logit depends on, and that has not folded patches into its batch.
-        for features in reversed(seen + tokens):
-            if features.requires_grad and len(features) == len(leaf):
-                (gradient,) = torch.autograd.grad(
-                    score.sum(), features, None, True, allow_unused=True
-                )
-                if gradient is not None:
-                    is_tokens = any(features is each for each in tokens)
-                    return score, _cam(features.detach(), gradient, leaf, is_tokens)
-        raise DcapmError(
-            "gradcam found no feature map that the logit depends on. Name one with its option "
-            "`layer`, or use a method that needs none, such as dcapm or ig."
-        )
+        score, problem = pick(logits, batch.target[rows]), NO_MAP
+        for number, features in reversed(list(enumerate(seen))):
+            if not features.requires_grad:
+                continue
+            if (grid := geometry.grid(number, len(leaf))) is None:
+                problem = NO_GRID.format(layer, tuple(features.shape)) if layer else problem
+                continue
+            (gradient,) = torch.autograd.grad(score.sum(), features, None, True, allow_unused=True)
+            # After the last attention, only class tokens matter: the map would always be empty.
+            if gradient is not None and (layer or not _unread(grid, gradient)):
+                return score, _cam(grid, features.detach(), gradient, leaf)
+        raise DcapmError(problem)
 
-    score, picture = net.differentiate(batch.inputs, None, work, watch)
+    score, picture = net.differentiate(batch.inputs, None, work, start)
     return maps(picture, score)
 
 
-def _cam(features: Tensor, gradient: Tensor, like: Tensor, tokens: bool) -> Tensor:
-    size = like.shape[2:]
-    features, gradient = (_grid(part.to(like.dtype), size, tokens) for part in (features, gradient))
+def _cam(grid: Grid, features: Tensor, gradient: Tensor, like: Tensor) -> Tensor:
+    features, gradient = (grid.read(part.to(like.dtype)) for part in (features, gradient))
     heat = (gradient.mean((2, 3), keepdim=True) * features).sum(1, keepdim=True).relu()
     peak = heat.amax((2, 3), keepdim=True)
-    return functional.interpolate(heat / peak.where(peak > 0, 1), size, mode="bilinear")
+    return grid.enlarged(heat / peak.where(peak > 0, 1), like.shape[2:])
 
 
-def _grid(values: Tensor, size: torch.Size, tokens: bool) -> Tensor:
-    """Feature maps as (N, C, h, w). Class and register tokens come first, and are dropped."""
-    if values.ndim == 3:
-        height = math.isqrt(values.shape[1] * size[0] // size[1])
-        width = round(height * size[1] / size[0])
-        return values[:, -height * width :].transpose(1, 2).unflatten(2, (height, width))
-    if values.ndim != 4:
-        raise DcapmError(f"gradcam needs a layer with positions, not shape {tuple(values.shape)}.")
-    channels_last = tokens and values.shape[3] > values.shape[1]  # as in Swin
-    return values.permute(0, 3, 1, 2) if channels_last else values
+def _unread(grid: Grid, gradient: Tensor) -> bool:
+    return not grid.whole and not grid.read(gradient).any()
+
+
+def _named(layer: nn.Module, report: Callable[[Tensor], None]) -> AbstractContextManager[None]:
+    def keep(output: Tensor) -> Tensor:
+        report(output)
+        return output.clone()  # the next layer may work in place
+
+    return replacing(layer, keep)
+
+
+@contextmanager
+def _candidates(network: nn.Module, report: Callable[[Tensor], None]) -> Iterator[None]:
+    """Report the layers' outputs in order, but for pooled ones and the inside of attention.
+
+    What enters a transformer's last block stands for all after it, until a convolution follows.
+    """
+    layers = visible_layers(network, "gradcam").values()
+    block = last_transformer_block(network)
+    attending = [m for m in layers if _attends(m)]
+    inner = {part for module in attending for part in module.modules() if part is not module}
+    within = set(block.modules()) if block else set()
+    known: dict[int, Tensor] = {}
+    closed = False
+
+    def enter(module: nn.Module, args: Any) -> Any:
+        nonlocal closed
+        for value in args:
+            if isinstance(value, Tensor) and value.requires_grad:
+                report(value)
+                closed = True
+        return tuple(value.clone() if isinstance(value, Tensor) else value for value in args)
+
+    def keep(module: nn.Module, args: Any, output: Any) -> None:
+        nonlocal closed
+        closed = closed and (module in within or not isinstance(module, nn.Conv2d))
+        output = output[0] if isinstance(output, tuple) and output else output
+        if closed or not isinstance(output, Tensor) or id(output) in known:
+            return
+        known[id(output)] = output
+        same = args and isinstance(args[0], Tensor) and args[0].shape == output.shape
+        if output.ndim > 2 and (same or "Pool" not in type(module).__name__):
+            report(output)
+
+    with (
+        watching([block] if block in layers else [], before=enter),
+        watching([m for m in layers if m not in inner], after=keep),
+    ):
+        yield
+
+
+def _attends(module: nn.Module) -> bool:
+    """Whether it makes queries and keys. The mean gradient of a key is zero."""
+    return any(name in KEYS for name, _ in module.named_children())
