@@ -190,6 +190,27 @@ def test_what_lies_on_no_grid_is_refused():
     assert_close(gradcam(ranked), by_hand(ranked, ranked.stem, lambda v: v))
 
 
+@pytest.mark.parametrize("method", ["gradcam", "fullgrad"])
+def test_maps_of_a_warped_picture_are_not_passed_over(method):
+    def warp(maps):
+        turn = maps.mean((2, 3)).view(-1, 2, 3)
+        where = functional.affine_grid(turn, maps.shape, align_corners=False)
+        return functional.grid_sample(maps, where, align_corners=False)
+
+    model = Laid(warp)
+    model.layer = nn.Conv2d(6, 6, 1).double()
+    with pytest.raises(dcapm.DcapmError, match="after its call of grid_sampler"):
+        dcapm.explain(model, X, method)
+
+
+def test_a_branch_that_mixes_all_tokens_lies_where_it_rejoins_them():
+    model = Laid()
+    model.mixing = nn.Linear(24, 24).double()
+    model.there = lambda maps: maps + model.mixing(maps.flatten(2)).view_as(maps)
+    expected = by_hand(model, model.mixing, lambda v: v.unflatten(2, (4, 6)))
+    assert_close(gradcam(model, layer="mixing"), expected)
+
+
 @pytest.mark.parametrize("mode", ["zeros", "reflect", "replicate", "circular"])
 def test_places_survive_padding_and_upsampling(mode):
     model = Laid(*LAYOUTS["channels last"])
@@ -241,7 +262,7 @@ def test_a_wrapper_that_hides_the_layers_is_named(wrapper):
         hidden.eval = lambda: hidden  # which it forbids
     captum = {"attributor": "LayerGradCam", "layer": "0"}
     for method, options in (("gradcam", {}), ("fullgrad", {}), ("captum", captum)):
-        with pytest.raises(dcapm.DcapmError, match="hides them. Pass the original"):
+        with pytest.raises(dcapm.DcapmError, match=r"hides them\. Pass the original"):
             dcapm.explain(hidden, X[:1], method, **options)
 
 
@@ -257,17 +278,20 @@ def test_only_the_measured_checkpoints_keep_their_rows(method, spared):
 OBLONG, SQUARE = (128, 192), (224, 224)
 SIZED = {"img_size": OBLONG}
 THIN = {**SIZED, "depth": 2}
+ANY_SIZE = """
+resnet10t resnetv2_18 seresnet18 ecaresnet26t resnest14d skresnet18 res2net50_48w_2s densenet121
+dla34 regnety_002 efficientnet_b0 tf_efficientnet_lite0 mixnet_s mobilenetv3_small_050
+mobilenetv4_conv_small ghostnet_050 repvgg_a0 nf_regnet_b0 hrnet_w18_small convnext_atto
+convnextv2_atto inception_next_atto focalnet_tiny_srf poolformer_s12 caformer_s18 mambaout_femto
+edgenext_xx_small fastvit_t8 repvit_m0_9 efficientvit_b0 pvt_v2_b0 twins_pcpvt_small twins_svt_small
+davit_tiny mobilevit_xxs mobilevitv2_050 xcit_nano_12_p16_224 tiny_vit_5m_224 nextvit_small
+"""
+ONE_SIZE = """
+convit_tiny nest_tiny levit_128s efficientformer_l1 visformer_tiny gcvit_xxtiny volo_d1_224
+tnt_s_patch16_224
+"""
 TIMM = {
-    **dict.fromkeys(
-        "resnet10t resnetv2_18 seresnet18 ecaresnet26t resnest14d skresnet18 res2net50_48w_2s "
-        "densenet121 dla34 regnety_002 efficientnet_b0 tf_efficientnet_lite0 mixnet_s "
-        "mobilenetv3_small_050 mobilenetv4_conv_small ghostnet_050 repvgg_a0 nf_regnet_b0 "
-        "hrnet_w18_small convnext_atto convnextv2_atto inception_next_atto focalnet_tiny_srf "
-        "poolformer_s12 caformer_s18 mambaout_femto edgenext_xx_small fastvit_t8 repvit_m0_9 "
-        "efficientvit_b0 pvt_v2_b0 twins_pcpvt_small twins_svt_small davit_tiny mobilevit_xxs "
-        "mobilevitv2_050 xcit_nano_12_p16_224 tiny_vit_5m_224 nextvit_small".split(),
-        (OBLONG, {}),
-    ),
+    **{name: (OBLONG, {}) for name in ANY_SIZE.split()},
     "vit_tiny_patch16_224": (OBLONG, THIN),
     "vit_small_patch14_reg4_dinov2": ((112, 168), {"img_size": (112, 168), "depth": 2}),
     "vit_base_patch16_siglip_224": (OBLONG, THIN),
@@ -286,11 +310,7 @@ TIMM = {
     "gmlp_ti16_224": (OBLONG, SIZED),
     "sequencer2d_s": ((112, 168), {}),
     "cait_xxs24_224": (SQUARE, {"depth": 2}),
-    **dict.fromkeys(
-        "convit_tiny nest_tiny levit_128s efficientformer_l1 visformer_tiny gcvit_xxtiny "
-        "volo_d1_224 tnt_s_patch16_224".split(),
-        (SQUARE, {}),
-    ),
+    **{name: (SQUARE, {}) for name in ONE_SIZE.split()},
     "crossvit_tiny_240": ((240, 240), {}),
     "hiera_tiny_224": (SQUARE, {}),
     "eca_halonext26ts": ((256, 256), {}),
@@ -303,8 +323,8 @@ HUGGING_FACE = {
     "deit": VIT | {"architectures": ["DeiTForImageClassificationWithTeacher"]},
     **dict.fromkeys(["dinov2", "dinov2_with_registers"], VIT | {"image_size": 128}),
     **dict.fromkeys(["swin", "swinv2"], SWIN),
-    **dict.fromkeys(["resnet", "convnext", "convnextv2", "poolformer"], {"depths": [1] * 4}),
-    **dict.fromkeys(["mobilevit", "mobilenet_v2", "segformer", "pvt_v2"], {}),
+    **{name: {"depths": [1] * 4} for name in ["resnet", "convnext", "convnextv2", "poolformer"]},
+    **{name: {} for name in ["mobilevit", "mobilenet_v2", "segformer", "pvt_v2"]},
     "cvt": {"depth": [1, 2, 3]},
     "focalnet": {"depths": [1] * 4},
 }

@@ -1,2 +1,2 @@
 name: gradcam
-layer: null  # a name from named_modules(); by default the last feature map
+layer: null  # a name from named_modules(), in any layout; by default the last feature map

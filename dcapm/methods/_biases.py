@@ -43,11 +43,7 @@ class Decomposition(NamedTuple):
 
 
 def require_convolutions(network: nn.Module, method: str) -> None:
-    if len(visible_layers(network, method)) < len(list(network.modules())):
-        raise DcapmError(
-            f"{method} needs every bias, and a scripted, traced or exported part of the model "
-            "hides its own. Pass the original nn.Module, or use dcapm or ig."
-        )
+    visible_layers(network, method, every=True)
     if last_transformer_block(network) or not any(
         isinstance(m, nn.Conv2d) for m in network.modules()
     ):
@@ -58,9 +54,16 @@ def require_convolutions(network: nn.Module, method: str) -> None:
 
 
 def decompose(
-    net: Classifier, batch: Batch, points: Tensor, render: Callable[[Tensor, Grid], Tensor]
+    net: Classifier,
+    batch: Batch,
+    points: Tensor,
+    render: Callable[[Tensor], Tensor],
+    keeps_sum: bool = False,
 ) -> Decomposition:
-    """`render` turns a term (N, C, h, w) into a map (N, 1, H, W). No term is kept once it has."""
+    """`render` turns a term (N, C, h, w) into a map (N, 1, H, W). No term is kept once it has.
+
+    If the model crops the picture, the map shrinks to the crop, with its sum if `keeps_sum`.
+    """
     sums: dict[str, Tensor] = {}
     grids: list[Grid | None] = []
     geometry = Geometry(net, batch, "biases", _Biases)
@@ -74,7 +77,12 @@ def decompose(
             )
         sums["total"] += (grid.positions(term) if grid else term).flatten(1).sum(1)
         if grid:
-            sums["picture"] += render(grid.read(term), grid)
+            picture = render(grid.read(term))
+            if grid.share < 1:
+                picture = grid.enlarged(picture, points.shape[2:]) / (
+                    grid.share if keeps_sum else 1
+                )
+            sums["picture"] += picture
 
     def start() -> AbstractContextManager[Any]:
         biases = geometry.watching(lambda _: None)
@@ -85,6 +93,8 @@ def decompose(
     def work(rows: slice, leaf: Tensor, logits: Tensor) -> tuple[Tensor, ...]:
         score = pick(logits, batch.target[rows])
         grids[:] = (geometry.grid(number, len(leaf)) for number in range(len(geometry.reported)))
+        for number in (number for number, grid in enumerate(grids) if grid is None):
+            geometry.require_followed(number, "FullGrad's decomposition")
         sums.update(total=leaf.new_zeros(len(leaf)), picture=torch.zeros_like(leaf[:, :1]))
         add(leaf.detach() * input_gradient(score, leaf), Grid.plain(leaf.shape))
         return score, sums["picture"], sums["total"]

@@ -5,12 +5,12 @@ There is no public code. Every formula and default here is recalled from its pap
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from dcapm.batch import Batch, Maps, maps
 from dcapm.classifier import Classifier
 from dcapm.features import lower_quantile, per_sample
 from dcapm.methods._biases import SAME_TERMS, Decomposition, decompose, require_convolutions
-from dcapm.network.geometry import Grid
 from dcapm.options import Count, Share
 
 REVISION = 2
@@ -44,11 +44,11 @@ def local_map(net: Classifier, batch: Batch, points: Tensor) -> Decomposition:
     """FullGrad without its scaling, so that the map sums to the logit."""
     size, pixels = points.shape[2:], batch.features.count
 
-    def render(term: Tensor, grid: Grid) -> Tensor:
+    def render(term: Tensor) -> Tensor:
         summed = term.sum(1, keepdim=True)
-        return grid.enlarged(summed, size) * (summed[0].numel() / (pixels * grid.share))
+        return functional.interpolate(summed, size, mode="bilinear") * (summed[0].numel() / pixels)
 
-    found = decompose(net, batch, points, render)
+    found = decompose(net, batch, points, render, keeps_sum=True)
     # The Linear layers' terms, and what upsampling lost, are spread evenly.
     rest = found.total - found.picture.flatten(1).sum(1)
     return found._replace(picture=found.picture + per_sample(rest / pixels, points))

@@ -1,11 +1,11 @@
 """FullGrad: the input term and every spatial bias term, each scaled to [0, 1], summed."""
 
 from torch import Tensor, nn
+from torch.nn import functional
 
 from dcapm.batch import Batch, Maps, maps
 from dcapm.classifier import Classifier
 from dcapm.methods._biases import SAME_TERMS, decompose, require_convolutions
-from dcapm.network.geometry import Grid
 
 REVISION = 2
 UNCHANGED_ON = dict.fromkeys(SAME_TERMS, 1)
@@ -18,11 +18,12 @@ def check(network: nn.Module) -> None:
 
 
 def attribute(net: Classifier, batch: Batch) -> Maps:
-    def render(term: Tensor, grid: Grid) -> Tensor:
+    def render(term: Tensor) -> Tensor:
         term = term.abs()
         low, high = term.amin((1, 2, 3), keepdim=True), term.amax((1, 2, 3), keepdim=True)
         scaled = term.sub_(low).sum(1, keepdim=True) / (high - low + 1e-6)
-        return grid.enlarged(scaled, batch.inputs.shape[2:], align_corners=True)
+        size = batch.inputs.shape[2:]
+        return functional.interpolate(scaled, size, mode="bilinear", align_corners=True)
 
     found = decompose(net, batch, batch.inputs, render)
     return maps(found.picture, found.score, note=found.notes)

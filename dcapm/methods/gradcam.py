@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from dcapm.batch import Batch, Maps, maps
 from dcapm.classifier import Classifier
 from dcapm.errors import DcapmError
-from dcapm.network.geometry import Geometry, Grid, layer_named, replacing, visible_layers
+from dcapm.network.geometry import Geometry, Grid, Watch, layer_named, replacing, visible_layers
 from dcapm.network.hooks import last_transformer_block, watching
 from dcapm.objective import pick
 
@@ -40,10 +40,9 @@ NO_GRID = (
 
 
 def attribute(net: Classifier, batch: Batch, *, layer: str | None) -> Maps:
+    watch: Watch = partial(_candidates, net.network)
     if layer:
         watch = partial(_named, layer_named(net.network, layer, "gradcam"))
-    else:
-        watch = partial(_candidates, net.network)
     geometry = Geometry(net, batch, ("gradcam", layer), watch)
     seen: list[Tensor] = []
 
@@ -56,13 +55,16 @@ def attribute(net: Classifier, batch: Batch, *, layer: str | None) -> Maps:
         for number, features in reversed(list(enumerate(seen))):
             if not features.requires_grad:
                 continue
-            if (grid := geometry.grid(number, len(leaf))) is None:
-                problem = NO_GRID.format(layer, tuple(features.shape)) if layer else problem
-                continue
             (gradient,) = torch.autograd.grad(score.sum(), features, None, True, allow_unused=True)
-            # After the last attention, only class tokens matter: the map would always be empty.
-            if gradient is not None and (layer or not _unread(grid, gradient)):
+            if gradient is None:
+                continue
+            if (grid := geometry.grid(number, len(leaf))) is None:
+                geometry.require_followed(number, "gradcam")
+                problem = NO_GRID.format(layer, tuple(features.shape)) if layer else problem
+            elif layer or not _unread(grid, gradient):
                 return score, _cam(grid, features.detach(), gradient, leaf)
+        if not layer:
+            visible_layers(net.network, "gradcam", every=True)  # the likelier cause, if it holds
         raise DcapmError(problem)
 
     score, picture = net.differentiate(batch.inputs, None, work, start)
@@ -77,6 +79,7 @@ def _cam(grid: Grid, features: Tensor, gradient: Tensor, like: Tensor) -> Tensor
 
 
 def _unread(grid: Grid, gradient: Tensor) -> bool:
+    """After the last attention only class tokens matter, so the map would always be empty."""
     return not grid.whole and not grid.read(gradient).any()
 
 
@@ -122,7 +125,7 @@ def _candidates(network: nn.Module, report: Callable[[Tensor], None]) -> Iterato
             report(output)
 
     with (
-        watching([block] if block in layers else [], before=enter),
+        watching([m for m in layers if m is block], before=enter),
         watching([m for m in layers if m not in inner], after=keep),
     ):
         yield

@@ -76,11 +76,11 @@ class Grid(NamedTuple):
         index = self.read(torch.arange(values.numel(), device=values.device).view(values.shape))
         return values.flatten().index_put((index,), maps).view(values.shape)
 
-    def enlarged(self, maps: Tensor, size: Sequence[int], align_corners: bool = False) -> Tensor:
+    def enlarged(self, maps: Tensor, size: Sequence[int]) -> Tensor:
         """Maps (N, C, h, w) at the picture's size, with zeros where the model cropped it."""
         top, bottom, left, right = (round(at * (size[n // 2] - 1)) for n, at in enumerate(self.box))
         inner = (bottom - top + 1, right - left + 1)
-        maps = functional.interpolate(maps, inner, mode="bilinear", align_corners=align_corners)
+        maps = functional.interpolate(maps, inner, mode="bilinear")
         pads = (left, size[1] - left - inner[1], top, size[0] - top - inner[0])
         return functional.pad(maps, pads) if any(pads) else maps
 
@@ -96,6 +96,7 @@ class Geometry:
         self.net, self.batch, self.key, self.watch = net, batch, key, watch
         self.reported: list[tuple[torch.Size, Any]] = []
         self._upright: set[Any] = set()
+        self._lost_at = ""
 
     def watching(self, report: Callable[[Tensor], None]) -> AbstractContextManager[Any]:
         """To hold around a forward pass that records its graph."""
@@ -134,28 +135,39 @@ class Geometry:
         key = ("geometry", self.key, self.batch.features.shape, samples)
         if key not in cache:
             cache[key] = _measured(self.net, self.batch.inputs, samples, self.watch)
-        if len(cache[key]) != len(self.reported):
+        grids, self._lost_at = cache[key]
+        if len(grids) != len(self.reported):
             raise DcapmError(
                 "The model runs other layers from one input to the next, so their positions "
                 "cannot be measured. Use a method that needs no layer, such as dcapm or ig."
             )
-        found: Grid | None = cache[key][number]
+        found: Grid | None = grids[number]
         return found
 
+    def require_followed(self, number: int, method: str) -> None:
+        """For a tensor without a grid: refuse to pass over it if it may be a map that was lost."""
+        shape = self.reported[number][0]
+        if self._lost_at and len(shape) == 4 and min(shape[2:]) > 1:
+            raise DcapmError(
+                f"{method} cannot tell where the model's feature maps lie on the picture after "
+                f"its call of {self._lost_at}. Explain the part of the model that follows that "
+                "call, or use a method that needs no layer, such as dcapm or ig."
+            )
 
-def visible_layers(network: nn.Module, method: str) -> dict[str, nn.Module]:
-    """The modules that can be hooked, by name."""
-    graphs = (torch.jit.ScriptModule, torch.fx.GraphModule)
+
+def visible_layers(network: nn.Module, method: str, every: bool = False) -> dict[str, nn.Module]:
+    """The modules that can be hooked, by name. Some with weights must be, or `every` one."""
     named = dict(network.named_modules())
     # A graph that still calls its layers hides nothing. An exported one has only their weights.
     sealed = tuple(
         f"{name}." * bool(name)
         for name, module in named.items()
-        if isinstance(module, graphs[0])
-        or (isinstance(module, graphs[1]) and not _calls_layers(module))
+        if isinstance(module, torch.jit.ScriptModule)
+        or (isinstance(module, torch.fx.GraphModule) and not _calls_layers(module))
     )
     visible = {name: m for name, m in named.items() if not f"{name}.".startswith(sealed)}
-    if sealed and not any(list(module.parameters(False)) for module in visible.values()):
+    shown = {name in visible for name, module in named.items() if list(module.parameters(False))}
+    if sealed and (False in shown if every else True not in shown):
         raise DcapmError(
             f"{method} needs the model's layers, and a scripted, traced or exported model hides "
             "them. Pass the original nn.Module, or use a method that needs none, such as dcapm."
@@ -200,7 +212,9 @@ def _calls_layers(module: Any) -> bool:
     return any(not name.startswith("_guards") for name in called)
 
 
-def _measured(net: Classifier, like: Tensor, samples: int, watch: Watch) -> list[Grid | None]:
+def _measured(
+    net: Classifier, like: Tensor, samples: int, watch: Watch
+) -> tuple[list[Grid | None], str]:
     noise = torch.rand(samples, *like.shape[1:], generator=generator("geometry")).to(like)
     rows, columns = (torch.arange(n) * FULL // max(n - 1, 1) for n in like.shape[2:])
     tracer, found = _Tracer(), list[Any]()
@@ -215,7 +229,8 @@ def _measured(net: Classifier, like: Tensor, samples: int, watch: Watch) -> list
 
     with torch.enable_grad(), watch(report), tracer:
         net.plain_logits(noise.requires_grad_(), None)
-    return [_grid(tracer.get(f), samples) if isinstance(f, Tensor) else f for f in found]
+    grids = [_grid(tracer.get(f), samples) if isinstance(f, Tensor) else f for f in found]
+    return grids, tracer.lost_at
 
 
 class _Trace(NamedTuple):
@@ -278,6 +293,8 @@ class _Tracer(TorchDispatchMode):
         super().__init__()
         # None for memory that depends on the input, but has no places.
         self.memory: WeakKeyDictionary[Any, _Trace | None] = WeakKeyDictionary()
+        self.copies: dict[Any, tuple[Tensor, Tensor]] = {}  # of values that have no places yet
+        self.lost_at = ""  # the first operation on maps for which there is no rule
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -316,6 +333,8 @@ class _Tracer(TorchDispatchMode):
         if views or not outputs or not (given or name.startswith("rand")) or name[:4] == "new_":
             return result
         trace = self._follow(func, name, args, kwargs or {}, given, outputs[0])
+        if name == "clone" and trace is None:
+            self.copies[result.untyped_storage()] = (args[0], result)
         for output in outputs:
             self.put(output, trace if output.shape == outputs[0].shape else None)
         return result
@@ -329,13 +348,14 @@ class _Tracer(TorchDispatchMode):
         if name in ("mm", "bmm", "addmm", "baddbmm"):
             return self._product(*args[-2:])
         if name == "copy":
-            return self.get(args[1])
+            return self.get(args[1]) or self.get(args[0])
+        if name == "index_put" and not self.varies(args[2]):
+            return self.get(args[0])
         if torch.Tag.pointwise in func.tags:
             best = min(traces, key=lambda t: (t.places.shape != output.shape, t.table, t.merges))
             for other in given if name == "add" else ():
-                fills = other.shape == output.shape and other.numel() == _capacity(other)
-                if fills and not self.get(other):  # a branch that mixed all tokens rejoins them
-                    self.put(other, best)
+                if other.shape == output.shape:
+                    self._rejoin(other, best)
             return best
         if name in _MOVES:
             return self._moved(func, name, args, kwargs, traces)
@@ -358,7 +378,20 @@ class _Tracer(TorchDispatchMode):
             return first._replace(places=functional.pad(first.places, args[1]))
         if name == "convolution":
             return _convolved(first, output.shape, args[1].shape[2:], args[5], args[8])
-        return _resized(first, output.shape) if _RESIZES.search(name) else None
+        if name == "deform_conv2d":
+            return _convolved(first, output.shape, args[1].shape[2:], args[9:11], args[11])
+        if _RESIZES.search(name):
+            return _resized(first, output.shape)
+        if output.is_floating_point() and output.ndim > 3 and not name.endswith("_like"):
+            self.lost_at = self.lost_at or name
+        return None
+
+    def _rejoin(self, branch: Tensor, stream: _Trace | None) -> None:
+        """A branch that mixed all tokens lies where the stream does to which it is added."""
+        if branch.numel() == _capacity(branch) and not self.get(branch):
+            self.put(branch, stream)
+            if pair := self.copies.pop(branch.untyped_storage(), None):
+                self._rejoin(pair[0], self.get(pair[1]))
 
     def _product(self, left: Tensor, right: Tensor) -> _Trace | None:
         rows, columns = self.get(left), self.get(right)
@@ -436,9 +469,11 @@ def _resized(trace: _Trace, shape: Sequence[int]) -> _Trace | None:
 
 def _merged(trace: _Trace, axes: list[int]) -> _Trace | None:
     """After a sum over `axes`, which are kept with length one."""
-    high = trace.places.amax(axes, True)
-    if torch.equal(high, trace.places.amin(axes, True)):
-        return trace._replace(places=high)
+    first = trace.places
+    for axis in axes:
+        first = first.narrow(axis, 0, 1)
+    if torch.equal(trace.places, first.expand_as(trace.places)):
+        return trace._replace(places=first)
     return _spread_out(_Trace(_middle(trace.places, axes), trace.merges + 1, trace.table))
 
 
@@ -486,7 +521,7 @@ _KEEPS_AXES = re.compile(
 )
 # ATen's operations, beyond those that it tags as pointwise.
 _IN_PLACE = re.compile(
-    r"(batch|group|layer|rms)_norm|softmax|dropout|to_copy|clone|cumsum|masked_fill|^hard|elu"
+    r"(batch|group|layer|rms)_norm|softmax|dropout|to_copy|clone|cumsum|fill$|^zero$|^hard|elu"
     r"|silu|mish|sigmoid|softplus|threshold"
 )
 _RESIZES = re.compile(r"(avg|max)_pool\dd|^upsample_")
