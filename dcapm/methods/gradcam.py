@@ -80,7 +80,7 @@ def _cam(grid: Grid, features: Tensor, gradient: Tensor, like: Tensor) -> Tensor
 
 def _unread(grid: Grid, gradient: Tensor) -> bool:
     """After the last attention only class tokens matter, so the map would always be empty."""
-    return not grid.whole and not grid.read(gradient).any()
+    return not grid.whole and bool(gradient.any()) and not grid.read(gradient).any()
 
 
 def _named(layer: nn.Module, report: Callable[[Tensor], None]) -> AbstractContextManager[None]:
