@@ -10,10 +10,11 @@ from torch.nn import functional
 from dcapm.batch import Batch, Maps, maps
 from dcapm.classifier import Classifier
 from dcapm.features import lower_quantile, per_sample
-from dcapm.methods._biases import Decomposition, decompose, require_convolutions
+from dcapm.methods._biases import SAME_TERMS, Decomposition, decompose, require_convolutions
 from dcapm.options import Count, Share
 
-REVISION = 1
+REVISION = 2
+UNCHANGED_ON = dict.fromkeys(SAME_TERMS, 1)
 KINDS = ("picture",)
 CAVEAT = "reimplemented, unverified"
 
@@ -47,7 +48,7 @@ def local_map(net: Classifier, batch: Batch, points: Tensor) -> Decomposition:
         summed = term.sum(1, keepdim=True)
         return functional.interpolate(summed, size, mode="bilinear") * (summed[0].numel() / pixels)
 
-    found = decompose(net, batch, points, render)
+    found = decompose(net, batch, points, render, keeps_sum=True)
     # The Linear layers' terms, and what upsampling lost, are spread evenly.
     rest = found.total - found.picture.flatten(1).sum(1)
     return found._replace(picture=found.picture + per_sample(rest / pixels, points))

@@ -5,9 +5,10 @@ from torch.nn import functional
 
 from dcapm.batch import Batch, Maps, maps
 from dcapm.classifier import Classifier
-from dcapm.methods._biases import decompose, require_convolutions
+from dcapm.methods._biases import SAME_TERMS, decompose, require_convolutions
 
-REVISION = 1
+REVISION = 2
+UNCHANGED_ON = dict.fromkeys(SAME_TERMS, 1)
 KINDS = ("picture",)
 ONE_PASS = True
 
