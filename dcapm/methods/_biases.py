@@ -13,8 +13,10 @@ from torch.overrides import TorchFunctionMode
 from dcapm.batch import Batch
 from dcapm.classifier import Classifier, input_gradient
 from dcapm.errors import DcapmError
-from dcapm.network.geometry import Geometry, Grid, visible_layers
+from dcapm.network.geometry import Geometry
+from dcapm.network.grid import Grid
 from dcapm.network.hooks import last_transformer_block
+from dcapm.network.layers import visible_layers
 from dcapm.objective import pick
 
 # Checkpoints on which measuring the layers' axes changed no map.
@@ -69,7 +71,7 @@ def decompose(
     geometry = Geometry(net, batch, "biases", _Biases)
 
     def add(term: Tensor, grid: Grid | None) -> None:
-        term = term.to(points.dtype)
+        term = term.to(points.device).to(points.dtype)
         if grid is None and len(term) != len(sums["total"]):
             raise DcapmError(
                 f"A bias is added to a tensor of shape {tuple(term.shape)}, which has no row for "

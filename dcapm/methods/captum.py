@@ -11,7 +11,9 @@ from torch import Tensor, nn
 from dcapm.batch import Batch, Maps, maps
 from dcapm.classifier import Classifier
 from dcapm.errors import DcapmError, cause, out_of_memory, unknown
-from dcapm.network.geometry import Geometry, Grid, layer_named, replacing
+from dcapm.network.geometry import Geometry
+from dcapm.network.grid import Grid
+from dcapm.network.layers import layer_named, replacing
 from dcapm.options import Range
 from dcapm.outside import Logits, mapped_alone
 

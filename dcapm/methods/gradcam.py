@@ -11,8 +11,10 @@ from torch import Tensor, nn
 from dcapm.batch import Batch, Maps, maps
 from dcapm.classifier import Classifier
 from dcapm.errors import DcapmError
-from dcapm.network.geometry import Geometry, Grid, Watch, layer_named, replacing, visible_layers
+from dcapm.network.geometry import Geometry, Watch
+from dcapm.network.grid import Grid
 from dcapm.network.hooks import last_transformer_block, watching
+from dcapm.network.layers import layer_named, replacing, visible_layers
 from dcapm.objective import pick
 
 REVISION = 2
@@ -72,7 +74,9 @@ def attribute(net: Classifier, batch: Batch, *, layer: str | None) -> Maps:
 
 
 def _cam(grid: Grid, features: Tensor, gradient: Tensor, like: Tensor) -> Tensor:
-    features, gradient = (grid.read(part.to(like.dtype)) for part in (features, gradient))
+    features, gradient = (
+        grid.read(part.to(like.device).to(like.dtype)) for part in (features, gradient)
+    )
     heat = (gradient.mean((2, 3), keepdim=True) * features).sum(1, keepdim=True).relu()
     peak = heat.amax((2, 3), keepdim=True)
     return grid.enlarged(heat / peak.where(peak > 0, 1), like.shape[2:])

@@ -170,7 +170,7 @@ class OnEmbeddings(nn.Module):
         Zero is none. A normalisation divides by a vector's length, so gradients explode near it.
         """
         if self.vocabulary.mask is not None:
-            return self._vectors(torch.tensor([self.vocabulary.mask], device=device))[0]
+            return self._vectors(torch.tensor([self.vocabulary.mask]).to(device))[0]
         layers = [self.model.get_submodule(route.table) for route in self.routes.values()]
         count = min(len(layer.weight) for layer in layers or [self.model.get_input_embeddings()])
         words = self._vectors(
