@@ -37,6 +37,7 @@ class Rows:
         if isinstance(index, Tensor) and index.dtype == torch.bool:
             index = index.nonzero()[:, 0]
         numbers = index.tolist() if isinstance(index, Tensor) else index
+        index = torch.tensor(index, dtype=torch.long) if isinstance(index, list) else index
 
         def take(value: Any) -> Any:
             if isinstance(value, list):

@@ -44,7 +44,7 @@ def centred(logits: Tensor, classes: Tensor) -> Tensor:
 
 def reading(logits: Tensor, classes: Tensor, output: Output) -> Tensor:
     """What metrics read: a probability, unless the outputs are plain values."""
-    if output == "value":
+    if output == "value" or (output is None and logits.shape[1] == 1):
         return pick(logits, classes)
     return pick(logits.sigmoid() if output == "sigmoid" else logits.softmax(1), classes)
 
@@ -55,7 +55,10 @@ def output_of(model: nn.Module) -> Output:
     if not any("Classification" in kind.__name__ for kind in type(model).__mro__) or not config:
         return None
     told: dict[Any, Output] = {"multi_label_classification": "sigmoid", "regression": "value"}
-    return told.get(getattr(config, "problem_type", None), "softmax")
+    # With one label and no other word, Hugging Face trains a regression.
+    return told.get(
+        getattr(config, "problem_type", None), "softmax" if config.num_labels > 1 else "value"
+    )
 
 
 def agree(first: Tensor, second: Tensor, coarse: bool = False) -> bool:
@@ -77,14 +80,14 @@ class Reader:
         logits = found.get(self.key, next(iter(found.values()), output))
         if not isinstance(logits, Tensor):
             raise DcapmError(f"The model must return a tensor of logits, not a {type(logits)}.")
-        if logits.ndim == 1 and count == 1:  # a bare `.squeeze()` drops a batch of one
-            logits = logits[None]
+        if logits.ndim < 2:  # one output each, or a bare `.squeeze()` dropped a batch of one
+            logits = logits.view(1, -1) if count == 1 else logits.view(-1, 1)
         if logits.ndim > 2 and logits.shape[2:].numel() == 1:  # a head of convolutions
             logits = logits.flatten(1)
-        if logits.ndim != 2 or len(logits) != count or logits.shape[1] < 2:
+        if logits.ndim != 2 or len(logits) != count:
             raise DcapmError(
-                f"The model must return one logit per class, of shape ({count}, classes), "
-                f"not {tuple(logits.shape)}. For a single logit z, use torch.cat([-z, z], 1) / 2."
+                f"The model must return a row of outputs per input, of shape ({count}, outputs), "
+                f"not {tuple(logits.shape)}. To explain a part of them, pass a function as target."
             )
         return logits
 

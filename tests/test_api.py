@@ -55,7 +55,7 @@ def test_bad_arguments_are_named(arguments, message):
     [
         (nn.Sequential(Awkward(), nn.Softmax(1)), "probabilities"),
         (nn.Sequential(Awkward(), nn.LogSoftmax(1)), "probabilities"),
-        (Awkward(classes=1), "single logit"),
+        (nn.Conv2d(3, 2, 1), "pass a function as target"),
         (Function(lambda x: x.detach().flatten(1).sum(1)), "no gradient"),
     ],
 )

@@ -117,8 +117,7 @@ FAULTS = {
     "nan": (lambda z: z * torch.nan, "NaN or infinite"),
     "softmax": (lambda z: z.softmax(1), "Remove its last softmax"),
     "log_softmax": (lambda z: z.log_softmax(1), "Remove its last softmax"),
-    "one_logit": (lambda z: z[:, :1], "For a single logit"),
-    "one_number": (lambda z: z[:, 0], "For a single logit"),
+    "a_table": (lambda z: z[:, None].expand(-1, 2, -1), "a row of outputs per input"),
     "detached": (lambda z: z.detach(), "no gradient"),
     "detached_before_the_head": (
         lambda z: z.detach() * torch.ones(1, requires_grad=True),

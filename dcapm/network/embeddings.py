@@ -124,7 +124,9 @@ class OnEmbeddings(nn.Module):
         if not swapped:  # a short text: its highest id becomes a lower word's
             top = int(ids.max())
             lower = (
-                n for n in (*range(top - 1, 0, -1), top + 1) if n not in self.vocabulary.special
+                n
+                for n in (*range(top - 1, 0, -1)[:99], top + 1)
+                if n not in self.vocabulary.special
             )
             other = ids.masked_fill(ids == top, next(lower, top + 2))
         try:
@@ -154,9 +156,7 @@ class OnEmbeddings(nn.Module):
 
     def special(self, context: Context, points: Tensor) -> Tensor:
         """(N, T): true for the tokenizer's special tokens."""
-        special = torch.tensor(
-            self.vocabulary.special, dtype=torch.long, device=context.mask.device
-        )
+        special = torch.tensor(self.vocabulary.special, dtype=torch.long).to(context.mask.device)
         if context.ids is not None:
             return torch.isin(context.ids, special)
         found = torch.zeros_like(context.mask)
@@ -173,9 +173,7 @@ class OnEmbeddings(nn.Module):
             return self._vectors(torch.tensor([self.vocabulary.mask]).to(device))[0]
         layers = [self.model.get_submodule(route.table) for route in self.routes.values()]
         count = min(len(layer.weight) for layer in layers or [self.model.get_input_embeddings()])
-        words = self._vectors(
-            torch.arange(0, count, -(-count // MOST_WORDS), device=device)
-        ).float()
+        words = self._vectors(torch.arange(0, count, -(-count // MOST_WORDS)).to(device)).float()
         return nn.functional.normalize(words.mean(0), dim=0) * words.norm(dim=1).median()
 
     def _vectors(self, ids: Any) -> Tensor:
