@@ -13,6 +13,7 @@ scale: quick  # smoke, quick or paper
 samples: {default: 8, smoke: 2, paper: 500}
 seed: 42
 target: predicted  # or label, or a class's number or name
+against: null  # a second class, whose output is taken from the target's
 labels: null  # the model's class for the data's, as in {neg:NEGATIVE}; or numbers, or order
 # paper: black, zero embeddings or each feature's minimum. zero: for pictures, the mean colour.
 reference: auto  # neutral for your own texts, and otherwise paper

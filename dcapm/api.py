@@ -1,20 +1,22 @@
 """`explain` and `evaluate`: the methods and metrics on any module, with no Hydra."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from dcapm.batch import Batch, Maps, maps
-from dcapm.caller import EXTRAS, Caller, Inputs, opened, tokens_of
+from dcapm.caller import EXTRAS, Caller, Inputs, Target, opened, tokens_of
 from dcapm.classifier import Precision
 from dcapm.errors import DcapmError
+from dcapm.features import Kind
 from dcapm.inputs import Classes, with_filler
 from dcapm.methods import Method
 from dcapm.methods.registry import load_method
 from dcapm.metrics import Metric
 from dcapm.metrics.registry import PLANTED, Wanted, load_metrics
+from dcapm.names import classes_of
 from dcapm.network.devices import workplace
 from dcapm.objective import Output, agree, centred, pick
 from dcapm.options import Seed, convert
@@ -33,7 +35,7 @@ def explain(
     model: nn.Module,
     inputs: Inputs,
     method: str | Callable[..., Any] = "dcapm",
-    target: Classes = None,
+    target: Target = None,
     reference: Tensor | float | None = None,
     *,
     attention_mask: Tensor | None = None,
@@ -41,6 +43,9 @@ def explain(
     labels: Classes = None,
     normalisation: MeanAndStd | None = None,
     output: Output = None,
+    against: Classes | str | Sequence[str] = None,
+    model_kwargs: Mapping[str, Any] | None = None,
+    kind: Kind | None = None,
     seed: int = 42,
     precision: Precision = "fp32",
     batch_size: int | Literal["auto"] = "auto",
@@ -49,12 +54,23 @@ def explain(
 ) -> Result:
     """Attribute the logit of `target` (by default the predicted class) to a batch of inputs.
 
+    `target` is a class's number or name, or a function from the model's outputs to one number per
+    input. With `against`, that class's logit is subtracted. `model_kwargs` go to the model.
     `method` is a name, or a function `(model, inputs, target, **options)` that returns maps.
     `reference` is by default zero, and for a text a neutral token. For `eg`, `rfa` and `lpi` it is
     the training inputs to draw from. `options` are the keys of `conf/method/<method>.yaml`. The
     model and the inputs are left as they were.
     """
-    given = _extras(attention_mask, special_tokens_mask, labels, normalisation, output)
+    given = _extras(
+        attention_mask,
+        special_tokens_mask,
+        labels,
+        normalisation,
+        output,
+        against,
+        model_kwargs,
+        kind,
+    )
     seed = convert(Seed, seed, "seed")
     passed = given | {"trace": trace or None, "batch_size": batch_size != "auto" or None}
     if clash := {k for k, v in passed.items() if v is not None} & open_parameters(method):
@@ -62,7 +78,7 @@ def explain(
             f"{min(clash)} is an argument of explain, and also of your function. Give the "
             "function its own with functools.partial."
         )
-    with opened(model, inputs, given, precision, batch_size) as caller:
+    with opened(model, inputs, target, given, precision, batch_size) as caller:
         net, chosen = caller.net, caller.method(method, options, reference is not None)
         on_gpu = net.device is not None and net.device.type == "cuda"
         if chosen.one_pass and len(caller.given) < (1000 if on_gpu else 16):
@@ -75,6 +91,8 @@ def explain(
             f"{found.failed.nonzero()[:, 0].tolist()}."
         )
     outcome = {"target": batch.target, "status": found.status}
+    if batch.context is not None and batch.context.against is not None:
+        caller.extras["against"] = batch.context.against.cpu()
     outcome["attribution"] = caller.theirs(found.attribution)
     return Result(
         **_moved(vars(found) | outcome, caller.given.device),
@@ -88,7 +106,7 @@ def explain(
         channels_last=caller.channels_last,
         inputs=caller.given.detach().clone(),
         tokens=tokens_of(model, inputs, caller.given),
-        classes=getattr(getattr(model, "config", None), "id2label", None),
+        classes=["the target function"] if net.function else classes_of(caller.model),
     )
 
 
@@ -98,13 +116,16 @@ def evaluate(
     result: Result | Tensor,
     metrics: Wanted = "paper",
     *,
-    target: Classes = None,
+    target: Target = None,
     reference: Tensor | float | None = None,
     attention_mask: Tensor | None = None,
     special_tokens_mask: Tensor | None = None,
     labels: Classes = None,
     normalisation: MeanAndStd | None = None,
     output: Output = None,
+    against: Classes | str | Sequence[str] = None,
+    model_kwargs: Mapping[str, Any] | None = None,
+    kind: Kind | None = None,
     filler: Tensor | None = None,
     redrawn: Tensor | None = None,
     seed: int | None = None,
@@ -119,7 +140,16 @@ def evaluate(
     """
     import pandas as pd
 
-    given = _extras(attention_mask, special_tokens_mask, labels, normalisation, output)
+    given = _extras(
+        attention_mask,
+        special_tokens_mask,
+        labels,
+        normalisation,
+        output,
+        against,
+        model_kwargs,
+        kind,
+    )
     ours = result if isinstance(result, Result) else None
     if ours:
         given = ours.extras | {name: value for name, value in given.items() if value is not None}
@@ -129,9 +159,13 @@ def evaluate(
         )
         if reference is None and not load_method(ours.method, ours.kind, ours.options).needs_pool:
             reference = ours.reference
-    with opened(model, inputs, given, ours.precision if ours else "fp32", batch_size) as caller:
+    with opened(
+        model, inputs, target, given, ours.precision if ours else "fp32", batch_size
+    ) as caller:
         if ours:
             _require_same_inputs(caller.given, ours.inputs)
+            if isinstance(inputs, Mapping) and attention_mask is None:
+                _require_same_mask(inputs.get("attention_mask"), ours.extras["attention_mask"])
         shared = shared_by(caller, metrics, target, reference, seed, filler, redrawn)
         rows = shared.rows(result)
     columns = [{"status": row["status"]} | score_columns(row["scores"]) for row in rows]
@@ -168,7 +202,7 @@ class Shared(NamedTuple):
 
 
 def shared_by(
-    caller: Caller, metrics: Wanted, target: Classes, reference: Any, seed: Any, *planted: Any
+    caller: Caller, metrics: Wanted, target: Target, reference: Any, seed: Any, *planted: Any
 ) -> Shared:
     """`planted` are the filler and the redrawn inputs."""
     batch = caller.batch(target, reference, convert(Seed, 42 if seed is None else seed, "seed"))
@@ -186,6 +220,11 @@ def _require_same_inputs(given: Tensor, explained: Tensor) -> None:
             "These are not the inputs that were explained, or not in their order: pass "
             "result.inputs. To score the maps on other inputs, pass result.attribution."
         )
+
+
+def _require_same_mask(given: Any, explained: Tensor | None) -> None:
+    if given is not None and explained is not None and given.tolist() != explained.tolist():
+        raise DcapmError("The batch has another attention_mask than the one that was explained.")
 
 
 def _confirmed(caller: Caller, batch: Batch, method: Method, result: Result) -> Maps:

@@ -144,14 +144,20 @@ class Chance:
 
 @dataclass
 class Context(Rows):
-    """What a model of texts is called with, besides their embeddings."""
+    """All that decides the outputs besides the points, if anything does."""
 
-    mask: Tensor  # (N, T): false for padding
+    mask: Tensor  # (N, T): false for padding. Only texts have positions here
     ids: Tensor | None
-    keywords: dict[str, Any]
+    keywords: dict[str, Any]  # the model's other inputs, by sample
+    fixed: dict[str, Any] = field(default_factory=dict)  # and those that all share
+    against: Tensor | None = None  # the class whose output is taken from all
 
     def __post_init__(self) -> None:
         self.keywords = ByName(self.keywords)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {**self.keywords, **self.fixed}
 
 
 @dataclass
@@ -177,7 +183,7 @@ class Batch(Rows):
     def attention_mask(self) -> Tensor | None:
         return self.present if self.features.padded else None
 
-    def context_of(self, rows: Tensor | slice) -> Context | None:
+    def context_of(self, rows: Tensor | slice | list[int]) -> Context | None:
         return None if self.context is None else self.context[rows]
 
     def stream(self, row: int, *purpose: str | int) -> torch.Generator:

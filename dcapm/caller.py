@@ -1,40 +1,54 @@
-"""A caller's model and inputs as the pipeline takes them. What is inferred is measured first."""
+"""A caller's model and inputs as the pipeline takes them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dcapm.batch import Batch, Normalisation, Setting
 from dcapm.classifier import Classifier, Precision
-from dcapm.errors import DcapmError, cause, out_of_memory
-from dcapm.features import Kind
-from dcapm.inputs import Classes, kind_of, make_batch
+from dcapm.confirm import check_range, check_separate, first_pass, is_channels_last, settled_kind
+from dcapm.errors import DcapmError
+from dcapm.features import Kind, Pixels
+from dcapm.inputs import Classes, Further, make_batch
 from dcapm.methods import Method
-from dcapm.methods.registry import load_method
+from dcapm.methods.registry import load_method, require_fitting
+from dcapm.names import numbered
 from dcapm.network.embeddings import OnEmbeddings, reads_text
-from dcapm.network.hooks import frozen, watching
+from dcapm.network.hooks import frozen
 from dcapm.network.vocabulary import saved_tokenizer
 from dcapm.network.wrappers import ChannelsLast, unwrapped
-from dcapm.objective import Output, Reader, agree, output_of
+from dcapm.objective import Function, Output, contrasted, output_of
 from dcapm.options import Count, convert
 
 # A batch, or what a Hugging Face tokenizer or image processor returns.
-Inputs = Tensor | Mapping[str, Any]
-EXTRAS = ("attention_mask", "special_tokens_mask", "labels", "normalisation", "output")
+Inputs = Tensor | np.ndarray | Mapping[str, Any]
+EXTRAS = (
+    "attention_mask",
+    "special_tokens_mask",
+    "labels",
+    "normalisation",
+    "output",
+    "against",
+    "model_kwargs",
+    "kind",
+)
 NOT_INPUTS = ("labels", "label", "offset_mapping", "length", "overflow_to_sample_mapping")
-COLOURS = (1, 3, 4)
+Target = Classes | str | Sequence[str] | Function
 
 
 @dataclass
 class Caller:
+    model: nn.Module
     net: Classifier
     given: Tensor
-    extras: dict[str, Any]  # `EXTRAS`, and the model's other inputs as `keywords`
+    extras: dict[str, Any]  # `EXTRAS`, a batch's other entries as `keywords`, and any `function`
     kind: Kind
     channels_last: bool
 
@@ -47,14 +61,19 @@ class Caller:
     def theirs(self, maps: Tensor) -> Tensor:
         return maps.permute(0, 2, 3, 1) if self.channels_last else maps
 
-    def batch(self, target: Classes, reference: Any, seed: int, trace: bool = False) -> Batch:
-        setting = Setting(seed, Normalisation.of(self.extras["normalisation"]), None, trace)
-        rest = (self.extras[name] for name in ("labels", *EXTRAS[:2], "keywords"))
+    def batch(self, target: Target, reference: Any, seed: int, trace: bool = False) -> Batch:
+        net, extras = self.net, self.extras
+        setting = Setting(seed, Normalisation.of(extras["normalisation"]), None, trace)
+        named = (0 if callable(target) else target, extras["labels"], extras["against"])
+        wanted, labels, against = (numbered(each, self.model) for each in named)
+        further = _further(extras, len(self.given))._replace(against=against)
         given, reference = self.ours(self.given), self.ours(reference)
-        batch = make_batch(self.net, given, setting, target, reference, *rest)
-        if batch.features.spatial and self.extras["normalisation"] is not None:
-            _check_range(batch)
-        return batch
+        batch = make_batch(net, given, setting, wanted, reference, labels, further, self.kind)
+        if extras["normalisation"] is not None:
+            check_range(batch)
+        if net.function or extras["model_kwargs"]:
+            check_separate(net, batch)
+        return batch if against is None else _contrasted(net, batch, target is None)
 
     def suited(self, batch: Batch, method: Method, pool: Any) -> Batch:
         """With the training inputs that a method needs, if it can work on these inputs."""
@@ -75,7 +94,7 @@ class Caller:
         return batch.replace(setting=replace(batch.setting, pool=pool, cache=WeakKeyDictionary()))
 
     def method(self, how: Any, options: Mapping[str, Any], own_reference: bool) -> Method:
-        chosen = load_method(how, self.kind, options)
+        require_fitting(chosen := load_method(how, self.kind, options), self.kind)
         if own_reference and chosen.with_reference:
             return load_method(how, self.kind, chosen.with_reference | dict(options))
         return chosen
@@ -83,22 +102,40 @@ class Caller:
 
 @contextmanager
 def opened(
-    model: Any, inputs: Inputs, extras: dict[str, Any], precision: str, batch_size: int | str
+    model: Any,
+    inputs: Inputs,
+    target: Target,
+    extras: dict[str, Any],
+    precision: str,
+    batch_size: int | str,
 ) -> Iterator[Caller]:
     """The model is left as it was."""
     given, extras = _unpacked(inputs, dict.fromkeys(EXTRAS) | extras)
     network, size = unwrapped(model), convert(Count | Literal["auto"], batch_size, "batch_size")
     output = convert(Output, extras["output"], "output") or output_of(network)
+    told = convert(Kind | None, extras["kind"], "kind")
+    if function := target if callable(target) else extras.get("function"):
+        if extras["against"] is not None:
+            raise DcapmError("against= is for classes. Subtract in the target function itself.")
+        extras["function"], output = function, extras["output"] or "value"
+    output = output if extras["against"] is None else contrasted(output)
+    inner, own = network, convert(dict[str, Any] | None, extras["model_kwargs"], "model_kwargs")
+    if own and "attention_mask" in own and (_are_ids(given) or reads_text(network)):
+        extras["model_kwargs"] = own = dict(own)
+        extras["attention_mask"] = _tensor(own.pop("attention_mask"))
+    further = _further(extras, len(given) if given.ndim else 0)
     with frozen(network):
-        if given.ndim == 4 and extras["keywords"]:
-            _check_unused(network, given, extras["keywords"])
-        if channels_last := _is_channels_last(network, given):
+        first = partial(first_pass, network, given, further)
+        if channels_last := told in (None, Pixels.kind) and is_channels_last(given, first):
             network = ChannelsLast(network).eval()
         elif _are_ids(given) and not _wants_embeddings(network):
             network = network if isinstance(network, OnEmbeddings) else OnEmbeddings(network)
-        net = Classifier(network, convert(Precision, precision, "precision"), size, output=output)
-        kind = kind_of(net, given, extras["attention_mask"])
-        yield Caller(net, given, extras, kind, channels_last)
+        net = Classifier(
+            network, convert(Precision, precision, "precision"), size, True, output, function
+        )
+        yield Caller(
+            inner, net, given, extras, settled_kind(net, given, extras, told, first), channels_last
+        )
 
 
 def tokens_of(model: nn.Module, inputs: Inputs, given: Tensor) -> list[list[str]] | None:
@@ -119,13 +156,16 @@ def _wants_embeddings(network: nn.Module) -> bool:
 
 def _unpacked(inputs: Inputs, extras: dict[str, Any]) -> tuple[Tensor, dict[str, Any]]:
     """The tensor in a Hugging Face batch, and `extras` with all else that it brings."""
-    if isinstance(inputs, Tensor):
-        return inputs, {"keywords": {}} | extras
+    extras = extras | {name: _tensor(extras[name]) for name in EXTRAS[:2]}
+    if isinstance(inputs, Tensor | np.ndarray):
+        return _tensor(inputs), {"keywords": {}} | extras
     if not isinstance(inputs, Mapping):
         raise DcapmError(
-            f"inputs must be a torch.Tensor, or what a tokenizer or an image processor returns, "
-            f"not a {type(inputs).__name__}."
+            "inputs must be a torch.Tensor, a NumPy array, a DataFrame, or what a tokenizer or an "
+            f"image processor returns, not a {type(inputs).__name__}."
         )
+    encodings = getattr(inputs, "encodings", None)
+    inputs = {name: _tensor(value) for name, value in inputs.items()}
     names = [name for name in ("input_ids", "pixel_values") if name in inputs]
     if len(names) != 1 or not isinstance(inputs[names[0]], Tensor):
         raise DcapmError(
@@ -133,7 +173,6 @@ def _unpacked(inputs: Inputs, extras: dict[str, Any]) -> tuple[Tensor, dict[str,
             "or the image processor with return_tensors='pt'."
         )
     masks = {name: inputs.get(name) for name in EXTRAS[:2] if extras[name] is None}
-    encodings = getattr(inputs, "encodings", None)
     if (
         encodings
         and (extras | masks)[EXTRAS[1]] is None
@@ -144,58 +183,36 @@ def _unpacked(inputs: Inputs, extras: dict[str, Any]) -> tuple[Tensor, dict[str,
     return inputs[names[0]], extras | masks | {"keywords": keywords}
 
 
-def _sample(network: nn.Module, given: Tensor) -> Tensor:
-    like = next((weight for weight in network.parameters() if weight.is_floating_point()), given)
-    return given[:1].detach().to(like, copy=True)
+def _tensor(value: Any) -> Any:
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.dtype.kind not in "biuf":
+        raise DcapmError(f"An array must hold numbers, not {value.dtype}.")
+    return torch.from_numpy(np.array(value, value.dtype.newbyteorder("="), order="C"))
 
 
-def _check_unused(network: nn.Module, given: Tensor, keywords: Mapping[str, Any]) -> None:
-    first = _sample(network, given)
-    more = {k: v[:1].to(first.device) if isinstance(v, Tensor) else v for k, v in keywords.items()}
-    if not agree(Reader()(network(first, **more), 1), Reader()(network(first), 1)):
-        raise DcapmError(
-            f"The model's answer depends on {', '.join(keywords)}, which a picture's explanation "
-            "does not pass on. Explain a module whose forward(pixel_values) adds it."
-        )
+def _further(extras: dict[str, Any], count: int) -> Further:
+    """A tensor with a row for each input follows its sample, as does such a list in a batch."""
+    own = dict(extras["model_kwargs"] or {})
+    values = {name: _tensor(value) for name, value in (extras["keywords"] | own).items()}
+
+    def follows(name: str, value: Any) -> bool:
+        if isinstance(value, Tensor):
+            return value.shape[:1] == (count,)
+        return isinstance(value, list) and len(value) == count and name not in own
+
+    keywords = {name: value for name, value in values.items() if follows(name, value)}
+    fixed = {name: value for name, value in values.items() if name not in keywords}
+    return Further(extras["attention_mask"], extras["special_tokens_mask"], keywords, fixed)
 
 
-def _is_channels_last(network: nn.Module, given: Tensor) -> bool:
-    """By the shape, unless the model's first convolution takes the pictures as they are."""
-    if (
-        given.ndim != 4
-        or given.shape[3] not in COLOURS
-        or given.shape[1] in COLOURS
-        or not len(given)
-    ):
-        return False
-    seen: list[torch.Size] = []
-    layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d)]
-    try:
-        with watching(layers, before=lambda _, args: seen.append(args[0].shape)):
-            network(_sample(network, given))
-    except (RuntimeError, ValueError, AssertionError) as error:
-        if out_of_memory(error):
-            raise
-        raise DcapmError(
-            f"These pictures, {tuple(given.shape)}, seem to have their channels last, and the "
-            f"model does not take them ({cause(error)}). Pass inputs.permute(0, 3, 1, 2)."
-        ) from error
-    return not seen or seen[0][1] != given.shape[1]
-
-
-def _check_range(batch: Batch) -> None:
-    """Noise and resampling overshoot a little, but another normalisation does by far."""
-    pictures = batch.setting.normalisation.undo(batch.inputs)
-    low, high = map(float, batch.inputs.aminmax())
-    squeezed = float(pictures.max() - pictures.min()) < 0.6
-    if 0 <= low < 0.1 and 0.9 < high <= 1 and squeezed:
-        raise DcapmError(
-            "These pictures span 0 to 1, so they do not seem to have the normalisation= that is "
-            "given. Apply it to them, or leave it out if the model takes them as they are."
-        )
-    if ((pictures - 0.5).abs() > 0.75).float().mean() > 0.01:
-        raise DcapmError(
-            f"With normalisation= undone, these pictures span {pictures.min():.3g} to "
-            f"{pictures.max():.3g}, not 0 to 1. Give the mean and std that they were made with, "
-            "for a picture in [0, 1]: values up to 255 have normalisation=([0], [1 / 255])."
-        )
+def _contrasted(net: Classifier, batch: Batch, predicted: bool) -> Batch:
+    """By default the target is the likeliest of the other classes."""
+    assert batch.context is not None and batch.context.against is not None
+    against = batch.context.against.to(batch.target.device)
+    if predicted and (batch.target == against).any():
+        logits = net.logits(batch.inputs, batch.context)
+        batch = batch.replace(target=logits.scatter(1, against[:, None], -torch.inf).argmax(1))
+    if (batch.target == against).any():
+        raise DcapmError("against and target name the same class.")
+    return batch

@@ -17,7 +17,7 @@ from dcapm.network.embeddings import OnEmbeddings, reads_text
 from dcapm.network.hooks import hooked
 from dcapm.network.replay import Replay, Work
 from dcapm.network.wrappers import plainly
-from dcapm.objective import Output, Reader, pick
+from dcapm.objective import Function, Output, Reader, pick
 
 Precision = Literal["fp32", "mixed"]
 
@@ -39,8 +39,13 @@ class Classifier:
         batch_size: int | Literal["auto"] = "auto",
         accelerate: bool = True,
         output: Output = None,
+        function: Function | None = None,
     ) -> None:
         self.network = OnEmbeddings(network) if reads_text(network) else network
+        self.function, self._read, self._checked = function, Reader(function), False
+        if function and isinstance(self.network, OnEmbeddings):  # it reads the outputs itself
+            self.network.read, self._read = self._read, Reader()
+        self.width = 0  # how many outputs there are, once a pass has shown it
         self.precision, self.batch_size, self.output = precision, batch_size, output
         weights = [weight for weight in network.parameters() if weight.is_floating_point()]
         self.home = weights[0].device if weights else None  # where its passes run
@@ -54,7 +59,6 @@ class Classifier:
         self.accelerate = accelerate and large and self.dtype == torch.float32
         self._fast: nn.Module | None = None
         self._replay = Replay()
-        self._read, self._checked = Reader(), False
         self.hurried = False  # whether the caller needs only a pass or two
         self.bare = False  # whether the last pass was just `network(points)`
         self._expected: dict[str, int] = {}
@@ -62,6 +66,12 @@ class Classifier:
         norms = (m for m in network.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm))
         if any(norm.running_mean is None for norm in norms):
             self.batch_size = 1  # batch statistics would let samples change each other's maps
+
+    def competing(self, batch: Batch) -> bool:
+        """Whether the outputs are read as classes of which one is right."""
+        if self.output is None and not self.width:
+            self.score(batch[:1])
+        return self.output == "softmax" or (self.output is None and self.width > 1)
 
     def expect_class(self, name: str, number: int) -> None:
         """Have the next pass confirm that the class exists, which saves a pass just for that."""
@@ -200,6 +210,8 @@ class Classifier:
         plain = watch is not None or self._fast is None
         with torch.autocast(points.device.type, torch.bfloat16, enabled=mixed):
             logits = self._call(self.network if plain else self._fast, points, context, watch)
+        if self.output == "softmax" and logits.shape[1] == 1:
+            raise DcapmError("The softmax of one output is always 1. Say output=sigmoid or value.")
         while self._expected:
             name, number = self._expected.popitem()
             if number >= (count := logits.shape[1]):
@@ -211,8 +223,10 @@ class Classifier:
                 require_steady(lambda: probe(self.network, first), self.coarse)
             if self.output != "value":
                 require_logits(logits.detach(), lambda by: probe(self.network, first + by, True))
-            self._checked = True
-        return logits
+            self._checked, self.width = True, logits.shape[1]
+        if context is None or context.against is None:
+            return logits
+        return logits - pick(logits, context.against.to(logits.device))[:, None]
 
     def _call(
         self, network: Any, points: Tensor, context: Context | None, watch: Any = None
@@ -225,7 +239,8 @@ class Classifier:
                 return network(inputs)
             if isinstance(network, OnEmbeddings):
                 return network(inputs, context=context)
-            return network(inputs, **context.keywords | {"attention_mask": context.mask.long()})
+            mask = {"attention_mask": context.mask.long()} if context.mask.shape[1] else {}
+            return network(inputs, **context.arguments | mask)
 
         def watched() -> Any:
             with (watch or nullcontext)():

@@ -10,10 +10,9 @@ import pandas as pd
 from torch import Tensor, nn
 
 from dcapm.api import shared_by
-from dcapm.caller import EXTRAS, Caller, Inputs, opened
+from dcapm.caller import EXTRAS, Caller, Inputs, Target, opened
 from dcapm.errors import DcapmError, unknown
 from dcapm.files import write
-from dcapm.inputs import Classes
 from dcapm.metrics.registry import Wanted
 from dcapm.options import OWN
 from dcapm.report.document import Entry, page
@@ -53,7 +52,7 @@ def compare(
     methods: Mapping[str, Any] | Iterable[Any],
     metrics: Wanted = "paper",
     *,
-    target: Classes = None,
+    target: Target = None,
     reference: Tensor | float | None = None,
     filler: Tensor | None = None,
     redrawn: Tensor | None = None,
@@ -65,12 +64,12 @@ def compare(
     """Explain and score the same inputs, for the same classes, with each of `methods`.
 
     By its label, each is a name or a function, one of those with its options as a pair, a result,
-    or a tensor of maps. `extras` are `explain`'s masks, `labels`, `normalisation` and `output`.
+    or a tensor of maps. `extras` are `explain`'s other arguments, such as `labels` and `output`.
     """
     if strays := extras.keys() - set(EXTRAS):
         raise DcapmError(f"compare takes no {min(strays)}. Give a method's options with it.")
     sides = {}
-    with opened(model, inputs, extras, precision, batch_size) as caller:
+    with opened(model, inputs, target, extras, precision, batch_size) as caller:
         # All are looked up first, so that a wrong name costs no work.
         entries = {label: _entry(caller, each) for label, each in _labelled(methods).items()}
         shared = shared_by(caller, metrics, target, reference, seed, filler, redrawn)

@@ -1,15 +1,17 @@
-"""What a feature is in a picture, a text and a table. Methods and metrics are written over this.
+"""What a feature is in each kind of input. Methods and metrics are written over this.
 
-| Kind    | Class      | Inputs       | Feature | Its channels |
-| picture | `Pixels`   | (N, C, H, W) | pixel   | colours      |
-| text    | `Tokens`   | (N, T, D)    | token   | hidden units |
-| table   | `Features` | (N, ...)     | element | one          |
+| Kind    | Class      | Inputs          | Feature | Its channels |
+| picture | `Pixels`   | (N, C, H, W)    | pixel   | colours      |
+| signal  | `Signal`   | (N, C, T)       | moment  | C            |
+| volume  | `Volume`   | (N, C, D, H, W) | voxel   | C            |
+| text    | `Tokens`   | (N, T, D)       | token   | hidden units |
+| table   | `Features` | (N, ...)        | element | one          |
 
 Per-feature tensors are (N, F). What differs between kinds is asked of these classes.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -17,7 +19,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-Kind = Literal["picture", "text", "table"]
+Kind = Literal["picture", "signal", "volume", "text", "table"]
+SPATIAL = ("picture", "signal", "volume")
+UNPADDED = (*SPATIAL, "table")
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,9 @@ class Mask:
 class Features:
     shape: tuple[int, ...]  # of one input
     kind: ClassVar[Kind] = "table"
-    spatial: ClassVar[bool] = False  # whether features have neighbours and colours
+    spatial: ClassVar[bool] = False  # whether features have neighbours and channels
+    coloured: ClassVar[bool] = False  # whether values are colours, with a known range
+    axes: ClassVar[int] = 0  # how many dimensions a spatial input has, with its batch
     padded: ClassVar[bool] = False  # whether inputs differ in length, and the network takes a mask
 
     @property
@@ -65,7 +71,7 @@ class Features:
         """Importance. In float64, because squares of tiny maps underflow."""
         return self.grouped(attribution).double().abs().sum(2)
 
-    def mask(self, like: Tensor, size: int | tuple[int, int], share_tokens: bool = False) -> Mask:
+    def mask(self, like: Tensor, size: int | Sequence[int], share_tokens: bool = False) -> Mask:
         return Mask(self.shape, pool=_same, up=_same, down=_same)
 
     def groups(self, cells: int) -> Tensor:
@@ -86,7 +92,8 @@ class Features:
 
 
 class Pixels(Features):
-    kind, spatial = "picture", True
+    kind: ClassVar[Kind] = "picture"
+    spatial, coloured, axes = True, True, 4
 
     @property
     def map_shape(self) -> tuple[int, ...]:
@@ -99,19 +106,19 @@ class Pixels(Features):
     def grouped(self, values: Tensor) -> Tensor:
         return values.flatten(2).transpose(1, 2)
 
-    def mask(self, like: Tensor, size: int | tuple[int, int], share_tokens: bool = False) -> Mask:
-        grid = (size, size) if isinstance(size, int) else size
-        rows, columns = (_bilinear(grid[axis], self.shape[1 + axis], like) for axis in (0, 1))
+    def mask(self, like: Tensor, size: int | Sequence[int], share_tokens: bool = False) -> Mask:
+        grid = [size] * len(self.shape[1:]) if isinstance(size, int) else size
+        ups = [_linear(*sizes, like) for sizes in zip(grid, self.shape[1:], strict=True)]
         return Mask(
             (1, *grid),
             pool=lambda values: values.sum(1, keepdim=True),
-            up=lambda cells: rows @ (cells @ columns.T),
-            down=lambda values: rows.T @ (values @ columns),
+            up=lambda cells: along(cells, ups),
+            down=lambda values: along(values, [up.T for up in ups]),
         )
 
     def groups(self, cells: int) -> Tensor:
-        down, across = (min(cells, side) for side in self.shape[1:])
-        numbers = torch.arange(down * across).view(1, 1, down, across)
+        grid = [min(cells, side) for side in self.shape[1:]]
+        numbers = torch.arange(math.prod(grid)).view(1, 1, *grid)
         return functional.interpolate(numbers.double(), self.shape[1:])[0].long()
 
     def deleted(self, reference: Tensor) -> Tensor:
@@ -119,6 +126,17 @@ class Pixels(Features):
 
     def hidden(self, inputs: Tensor, reference: Tensor) -> Tensor:
         return smooth(inputs, rise_kernel(), "constant")
+
+
+class Signal(Pixels):
+    kind: ClassVar[Kind] = "signal"
+    coloured, axes = False, 3
+    # Zero and a slight blur are the conventions for photos. Here they may leave the evidence.
+    deleted, hidden = Features.deleted, Features.hidden
+
+
+class Volume(Signal):
+    kind, axes = "volume", 5
 
 
 class Tokens(Features):
@@ -134,7 +152,7 @@ class Tokens(Features):
     def magnitude(self, attribution: Tensor) -> Tensor:
         return attribution.double().norm(dim=2)
 
-    def mask(self, like: Tensor, size: int | tuple[int, int], share_tokens: bool = False) -> Mask:
+    def mask(self, like: Tensor, size: int | Sequence[int], share_tokens: bool = False) -> Mask:
         if not share_tokens:
             return super().mask(like, size)
         return Mask(
@@ -148,17 +166,32 @@ class Tokens(Features):
         return present
 
 
-KINDS: dict[Kind, type[Features]] = {each.kind: each for each in (Pixels, Tokens, Features)}
+KINDS: dict[Kind, type[Features]] = {
+    each.kind: each for each in (Pixels, Signal, Volume, Tokens, Features)
+}
 
 
 def _same(values: Tensor) -> Tensor:
     return values
 
 
-def _bilinear(cells: int, pixels: int, like: Tensor) -> Tensor:
+def _linear(cells: int, pixels: int, like: Tensor) -> Tensor:
     """Linear interpolation along one side, as a (pixels, cells) matrix."""
     identity = torch.eye(cells, dtype=like.dtype, device=like.device)
     return functional.interpolate(identity[None], pixels, mode="linear", align_corners=False)[0].T
+
+
+def along(values: Tensor, matrices: Sequence[Tensor]) -> Tensor:
+    """Apply one matrix to each of the last axes."""
+    values = values @ matrices[-1].T
+    for depth, matrix in enumerate(matrices[-2::-1], 1):
+        values = (matrix @ values.flatten(-depth)).unflatten(-1, values.shape[-depth:])
+    return values
+
+
+def resized(maps: Tensor, size: Sequence[int], align_corners: bool = False) -> Tensor:
+    mode = ("linear", "bilinear", "trilinear")[len(size) - 1]
+    return functional.interpolate(maps, tuple(size), mode=mode, align_corners=align_corners)
 
 
 def per_sample(values: Tensor, like: Tensor) -> Tensor:
@@ -182,15 +215,19 @@ def lower_quantile(values: Tensor, share: float, valid: Tensor) -> Tensor:
 
 
 def smooth(pictures: Tensor, kernel: Tensor, padding: str) -> Tensor:
-    """Convolve each channel with the outer product of an odd-sized `kernel` with itself."""
+    """Convolve each channel with an odd-sized, symmetric `kernel` along every axis."""
     reach = len(kernel) // 2
+    if pictures.ndim == 3:  # a signal is too long for a matrix
+        padded = functional.pad(pictures, (reach, reach), mode=padding)
+        spectra = (torch.fft.rfft(each, padded.shape[2]) for each in (padded, kernel.to(padded)))
+        return torch.fft.irfft(next(spectra) * next(spectra), padded.shape[2])[..., 2 * reach :]
 
     def matrix(side: int) -> Tensor:
         identity = torch.eye(side, dtype=pictures.dtype, device=pictures.device)[:, None]
         padded = functional.pad(identity, (reach, reach), mode=padding)
         return functional.conv1d(padded, kernel.to(pictures)[None, None])[:, 0]
 
-    return matrix(pictures.shape[2]).T @ pictures @ matrix(pictures.shape[3])
+    return along(pictures, [matrix(side).T for side in pictures.shape[2:]])
 
 
 def blur(pictures: Tensor, pixels: float = 16) -> Tensor:

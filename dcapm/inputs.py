@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,6 +15,16 @@ from dcapm.network.embeddings import OnEmbeddings, takes
 from dcapm.network.wrappers import plainly
 
 Classes = int | Sequence[int] | Tensor | None
+
+
+class Further(NamedTuple):
+    """What a sample may bring besides its input."""
+
+    attention_mask: Tensor | None = None
+    special_tokens_mask: Tensor | None = None
+    keywords: Mapping[str, Any] = {}  # the model's other inputs, by sample
+    fixed: Mapping[str, Any] = {}  # and those that all share
+    against: Classes = None
 
 
 def kind_of(net: Classifier, inputs: Tensor, attention_mask: Tensor | None) -> Kind:
@@ -30,43 +40,44 @@ def make_batch(
     target: Classes = None,
     reference: Tensor | float | None = None,
     labels: Classes = None,
-    attention_mask: Tensor | None = None,
-    special_tokens_mask: Tensor | None = None,
-    keywords: Mapping[str, Any] | None = None,
+    further: Further | None = None,
+    kind: Kind | None = None,
 ) -> Batch:
-    """A `target` of None is the predicted class. `keywords` are a text model's other inputs."""
-    kind = KINDS[kind_of(net, inputs, attention_mask)]
+    """A `target` of None is the predicted class."""
+    further = further or Further()
+    shaped = KINDS[kind or kind_of(net, inputs, further.attention_mask)]
     if inputs.ndim < 2 or not inputs.numel():
         raise DcapmError(
             f"inputs must be a batch, one input per row; its shape is {tuple(inputs.shape)}."
         )
-    given, context = inputs.detach(), None
+    given = inputs.detach()
     # A tensor made under inference_mode cannot enter a graph.
     inputs = given.to(net.device or given.device, copy=given.is_inference())
-    if kind.padded:
-        inputs, context, special = _texts(
-            net, inputs.to(net.home), attention_mask, special_tokens_mask, keywords
-        )
+    context = _context(net, inputs, further)
+    if shaped.padded:
+        inputs, context, special = _texts(net, inputs.to(net.home), context, further)
         inputs, special = inputs.to(net.device), special.to(net.device)
         if reference is None and isinstance(net.network, OnEmbeddings):
             neutral = net.network.neutral(context.mask.device).to(inputs)
             reference = inputs.where(special[..., None], neutral)
-    if inputs.dtype not in (torch.float32, torch.float64):
-        raise DcapmError(f"inputs must be float32 or float64, not {inputs.dtype}.")
-    features = kind(tuple(inputs.shape[1:]))
+    if not inputs.is_floating_point():
+        raise DcapmError(f"inputs must be floating-point numbers, not {inputs.dtype}.")
+    inputs = inputs.to(torch.promote_types(inputs.dtype, torch.float32))
+    features = shaped(tuple(inputs.shape[1:]))
     present = removable = inputs.new_ones((), dtype=torch.bool).expand(len(inputs), features.count)
-    if context is not None:
+    if shaped.padded:
         present = context.mask.to(inputs.device)
         removable = present & ~special
     channels = {len(setting.normalisation.mean), len(setting.normalisation.std)}
-    if kind.spatial and not channels <= {1, features.colours}:
+    if shaped.spatial and not channels <= {1, features.colours}:
         raise DcapmError(f"normalisation needs a mean and a std for {features.colours} channels.")
+    needed = shaped.padded or context.arguments or context.against is not None
 
     if target is None:
-        target = net.logits(inputs, context).argmax(1)
+        target = net.logits(inputs, context if needed else None).argmax(1)
 
     def content(row: int) -> Tensor:  # as given, because the runner's are still on the CPU
-        return inputs[row][present[row]] if kind.padded else given[row]
+        return inputs[row][present[row]] if shaped.padded else given[row]
 
     return Batch(
         inputs=inputs,
@@ -79,7 +90,7 @@ def make_batch(
         index=list(range(len(inputs))),
         features=features,
         setting=setting,
-        context=context,
+        context=context if needed else None,
     )
 
 
@@ -91,7 +102,7 @@ def with_filler(batch: Batch, filler: Any, redrawn: Any) -> Batch:
         return batch
     inputs, features = batch.inputs, batch.features
     mask, shape = torch.as_tensor(filler, device=inputs.device), (len(batch), *features.map_shape)
-    if features.spatial and mask.ndim == 3:
+    if features.spatial and mask.ndim == len(features.shape):
         mask = mask[:, None]
     if not ((mask == 0) | (mask == 1)).all():
         raise DcapmError("filler must be true on the dummies and false elsewhere.")
@@ -109,11 +120,28 @@ def with_filler(batch: Batch, filler: Any, redrawn: Any) -> Batch:
     return batch.replace(filler=mask, redrawn=redrawn)
 
 
+def _context(net: Classifier, inputs: Tensor, further: Further) -> Context:
+    home = net.home or inputs.device
+
+    def moved(values: Mapping[str, Any]) -> dict[str, Any]:
+        tensors = {name: v for name, v in values.items() if isinstance(v, Tensor)}
+        floats = {name: net.dtype for name, v in tensors.items() if v.is_floating_point()}
+        return {**values} | {
+            name: v.detach().to(home, floats.get(name), copy=True) for name, v in tensors.items()
+        }
+
+    against = further.against
+    against = None if against is None else _classes(net, "against", against, inputs, 0).to(home)
+    nothing = torch.ones(len(inputs), 0, dtype=torch.bool, device=home)
+    return Context(nothing, None, moved(further.keywords), moved(further.fixed), against)
+
+
 def _texts(
-    net: Classifier, inputs: Tensor, attention: Any, special: Any, keywords: Any
+    net: Classifier, inputs: Tensor, context: Context, further: Further
 ) -> tuple[Tensor, Context, Tensor]:
     """Their embeddings, what else the model is called with, and where the special tokens are."""
     network: Any = net.network
+    attention, special = further[:2]
     ids = None if inputs.is_floating_point() else inputs
     if inputs.ndim != (3 if ids is None else 2):
         raise DcapmError("Texts must be token ids (N, T) or embeddings (N, T, D).")
@@ -124,14 +152,9 @@ def _texts(
     present = (torch.ones(shape) if attention is None else attention).to(inputs.device) != 0
     if not present.any(1).all():
         raise DcapmError("attention_mask leaves a text with no token.")
-    keywords = dict(keywords or {})
-    on_ids = isinstance(network, OnEmbeddings)
+    context, on_ids = context.replace(mask=present, ids=ids), isinstance(network, OnEmbeddings)
     if attention is not None and on_ids and takes(network.model, "attention_mask"):
-        keywords["attention_mask"] = attention
-    moved = {
-        k: v.to(inputs.device, copy=True) for k, v in keywords.items() if isinstance(v, Tensor)
-    }
-    context = Context(present, ids, keywords | moved)
+        context.keywords["attention_mask"] = attention.to(inputs.device, copy=True)
     if ids is not None:
         with torch.no_grad(), plainly():
             inputs = network.embedded(context) if on_ids else network.get_input_embeddings()(ids)
@@ -161,7 +184,7 @@ def _classes(net: Classifier, name: str, given: Any, inputs: Tensor, lowest: int
     except (TypeError, ValueError, RuntimeError):
         values = None
     if values is None or values.is_floating_point() or values.shape not in ((), (count,)):
-        raise DcapmError(f"{name} must be one class number, or {count}: one for each input.")
+        raise DcapmError(f"{name} must be one class, or {count}: one for each input.")
     if values.min() < lowest:
         raise DcapmError(f"{name} holds {int(values.min())}, but classes are counted from 0.")
     net.expect_class(name, int(values.max()))

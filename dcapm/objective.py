@@ -10,6 +10,8 @@ from dcapm.errors import DcapmError
 
 # Logits of competing classes, independent logits, or plain numbers. None if it is not known.
 Output = Literal["softmax", "sigmoid", "value"] | None
+Function = Callable[[Any], Tensor]  # from what a model returns to one number per input
+CAUSAL = ("ForCausalLM", "LMHeadModel")  # how Hugging Face's names end
 SQUASHES = ("SigmoidBackward", "SoftmaxBackward", "LogSoftmaxBackward", "HardsigmoidBackward")
 # Steps that leave the values as they are, or nearly.
 CARRIERS = (
@@ -49,9 +51,22 @@ def reading(logits: Tensor, classes: Tensor, output: Output) -> Tensor:
     return pick(logits.sigmoid() if output == "sigmoid" else logits.softmax(1), classes)
 
 
+def contrasted(output: Output) -> Output:
+    """Of one output less another. Its sigmoid is the first class's chance among the two."""
+    return "value" if output == "value" else "sigmoid"
+
+
+def continues_text(model: nn.Module) -> bool:
+    """Whether it is a Hugging Face causal language model."""
+    names = [kind.__name__ for kind in type(model).__mro__]
+    return any(name.endswith(CAUSAL) for name in names)
+
+
 def output_of(model: nn.Module) -> Output:
-    """What a Hugging Face classifier's config says."""
+    """What a Hugging Face model's class and config say."""
     config = getattr(model, "config", None)
+    if continues_text(model):
+        return "softmax"
     if not any("Classification" in kind.__name__ for kind in type(model).__mro__) or not config:
         return None
     told: dict[Any, Output] = {"multi_label_classification": "sigmoid", "regression": "value"}
@@ -72,10 +87,13 @@ def agree(first: Tensor, second: Tensor, coarse: bool = False) -> bool:
 class Reader:
     """Takes the logits from what a model returns: a tensor, an object, a dict or a tuple."""
 
-    def __init__(self) -> None:
+    def __init__(self, function: Function | None = None) -> None:
+        self.function = function
         self.key: Any = None
 
     def __call__(self, output: Any, count: int) -> Tensor:
+        if self.function:
+            return _one_each(self.function(output), count)
         found = _candidates(output)
         logits = found.get(self.key, next(iter(found.values()), output))
         if not isinstance(logits, Tensor):
@@ -93,7 +111,8 @@ class Reader:
 
     def of(self, call: Callable[[], Any], tracked: Callable[[], Any]) -> Any:
         """What `call` returns. If that has several outputs, `tracked` gives them with a graph."""
-        if len(_candidates(output := call())) > 1 and self.key is None:
+        output = call()
+        if not self.function and self.key is None and len(_candidates(output)) > 1:
             with torch.enable_grad():
                 self._learn(tracked())
         return output
@@ -109,6 +128,16 @@ class Reader:
                 'a module that returns one of them, or return a dict with the key "logits".'
             )
         (self.key,) = last
+
+
+def _one_each(values: Any, count: int) -> Tensor:
+    if not isinstance(values, Tensor) or values.numel() != count:
+        raise DcapmError(
+            f"The target function must return a tensor with one number per input, here {count}, "
+            f"not {getattr(values, 'shape', type(values))}. It gets the outputs for batches of "
+            "any size, so write outputs[:, 3] and not outputs[0, 3]."
+        )
+    return values.reshape(count, 1)
 
 
 def _candidates(output: Any) -> dict[Any, Tensor]:

@@ -19,7 +19,7 @@ from dcapm.network.hooks import lent
 from dcapm.network.wrappers import ChannelsLast, plainly
 from dcapm.sources import imported, name_of, open_parameters
 
-_text: ContextVar[Batch] = ContextVar("text")  # the sample that `alone` is at, with its padding
+_sample: ContextVar[Batch] = ContextVar("sample")  # the one that `alone` is at, with its padding
 
 
 class Logits(nn.Module):
@@ -27,15 +27,15 @@ class Logits(nn.Module):
 
     def __init__(self, net: Classifier, batch: Batch) -> None:
         super().__init__()
-        self.net, self.network, self.padded = net, net.network, batch.features.padded
+        self.net, self.network, self.plain = net, net.network, batch.context is None
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if not self.padded:
+        if self.plain:
             return self.net.plain_logits(inputs, None)
-        # The model gets the padding back, as it may count.
-        text = _text.get()[[0] * len(inputs)]
-        whole = text.inputs.to(inputs).masked_scatter(text.present[..., None], inputs)
-        return self.net.plain_logits(whole, text.context)
+        sample = _sample.get()[[0] * len(inputs)]
+        if sample.features.padded:  # the model gets the padding back, as it may count
+            inputs = sample.inputs.to(inputs).masked_scatter(sample.present[..., None], inputs)
+        return self.net.plain_logits(inputs, sample.context)
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -88,13 +88,13 @@ def alone(batch: Batch, work: Callable[[Batch, int], Any]) -> list[Any]:
     """
     found = []
     for row, sample in enumerate(batch.split(1)):
-        real, outer = batch.features.real(batch.present[row]), _text.set(sample)
+        real, outer = batch.features.real(batch.present[row]), _sample.set(sample)
         fields = ("inputs", "reference", "present", "removable")
         sample = sample.replace(**{n: getattr(sample, n)[:, real].clone() for n in fields})
         features = type(batch.features)(tuple(sample.inputs.shape[1:]))
         with _seeded(batch.chances[row].seed, batch.inputs.device), torch.enable_grad():
             found.append(work(sample.replace(features=features, target=sample.target.clone()), row))
-        _text.reset(outer)
+        _sample.reset(outer)
     return found
 
 

@@ -23,7 +23,7 @@ import dcapm
 from dcapm.batch import Setting
 from dcapm.classifier import Classifier, Precision
 from dcapm.data import demo
-from dcapm.inputs import make_batch
+from dcapm.inputs import Further, make_batch
 from dcapm.methods.registry import load_method
 from dcapm.models.registry import model_builder
 from dcapm.network.devices import hardware
@@ -72,7 +72,7 @@ def our_step(net: Classifier, steps: int) -> float:
     """Seconds per input and step, for a full batch."""
     inputs, mask = made_up(net.network)
     with frozen(net.network):
-        batch = make_batch(net, inputs, Setting(seed=0), attention_mask=mask)
+        batch = make_batch(net, inputs, Setting(seed=0), further=Further(mask))
         options = {"max_steps": steps, "eps": 0, "lr": 0.001}
         method = load_method("dcapm", batch.features.kind, options)
         start, passes = now(), net.passes

@@ -76,3 +76,17 @@ def tiny_bert(vocabulary=30):
     network = BertForSequenceClassification(config)
     network.classifier.bias.data += 3
     return network
+
+
+def convolutional(axes):
+    """For signals or volumes of two channels."""
+    conv, norm, pool, mean = (
+        getattr(nn, f"{name}{axes}d")
+        for name in ("Conv", "BatchNorm", "MaxPool", "AdaptiveAvgPool")
+    )
+    layers = [conv(2, 6, 3, padding=1), norm(6), nn.ReLU(), pool(2), conv(6, 8, 3, padding=1)]
+    network = nn.Sequential(*layers, nn.ReLU(), mean(1), nn.Flatten(), nn.Linear(8, 3)).double()
+    with torch.no_grad():
+        network[-1].weight.mul_(20)
+        network[-1].bias.add_(3)
+    return network

@@ -13,8 +13,9 @@ from dcapm.features import KINDS
 from dcapm.methods.registry import load_method
 from dcapm.metrics.registry import PLANTED, load_metrics, metric_names
 from dcapm.options import choices
-from tests.networks import Awkward, mlp, tiny_bert
+from tests.networks import Awkward, convolutional, mlp, tiny_bert
 
+SHAPES = {"signal": (40,), "volume": (6, 7, 8)}
 LENGTHS = [16, 13, 14]
 any_metrics = partial(load_metrics, known=PLANTED)
 
@@ -47,6 +48,9 @@ class Problem:
         self.options = chosen.options
         if kind == "picture":
             self.model, self.inputs = Awkward().double(), torch.rand(3, 3, 12, 10).double()
+        elif kind in SHAPES:
+            self.inputs = torch.rand(3, 2, *SHAPES[kind]).double()
+            self.model = convolutional(len(SHAPES[kind]))
         elif kind == "table":
             self.model, self.inputs = mlp(12), torch.randn(3, 12).double()
         else:
@@ -108,7 +112,8 @@ def test_a_method_gives_finite_maps_that_do_not_depend_on_the_batch(name, kind):
     with problem.untouched():
         result = problem.explain(batch_size=2)
     shape = (3, 16, 8) if kind == "text" else problem.inputs.shape
-    one_channel = {"picture": (3, 1, 12, 10), "text": (3, 16, 1), "table": shape}[kind]
+    one_channel = {"text": (3, 16, 1), "table": shape}.get(kind, (3, 1, *shape[2:]))
+    assert result.kind == kind
     assert result.attribution.shape in (shape, one_channel)
     assert result.attribution.dtype == torch.float64
     assert result.attribution.isfinite().all()

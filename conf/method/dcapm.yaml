@@ -1,5 +1,5 @@
 name: dcapm
-mask_size: 8  # cells per side of a picture
+mask_size: {default: 8, signal: 64}  # cells per side
 share_tokens: false  # text: one mask value per hidden unit, shared by all tokens
 lr: {default: 0.01, text: 0.001}
 l1: {default: 1.0e-4, text: 1.0e-3}

@@ -30,6 +30,7 @@ class Method:
     complete: bool = False  # whether a map that misses its sum is marked
     why_empty: dict[str, str] = field(default_factory=dict)  # by stop reason
     centres: bool = False  # whether its score is less the mean logit, where classes compete
+    heeds_output: bool = False  # whether its maps differ for sigmoids and values
     needs_pool: bool = False
     needs_unit_range: bool = False  # whether it must know how pictures were normalised
     # The options under which a method that has its own references takes the caller's.

@@ -16,7 +16,7 @@ from dcapm.errors import DcapmError
 from dcapm.network.geometry import Geometry
 from dcapm.network.grid import Grid
 from dcapm.network.hooks import last_transformer_block
-from dcapm.network.layers import visible_layers
+from dcapm.network.layers import CONVOLUTIONS, visible_layers
 from dcapm.objective import pick
 
 # Checkpoints on which measuring the layers' axes changed no map.
@@ -47,7 +47,7 @@ class Decomposition(NamedTuple):
 def require_convolutions(network: nn.Module, method: str) -> None:
     visible_layers(network, method, every=True)
     if last_transformer_block(network) or not any(
-        isinstance(m, nn.Conv2d) for m in network.modules()
+        isinstance(m, CONVOLUTIONS) for m in network.modules()
     ):
         raise DcapmError(
             f"{method} needs a convolutional network. On this one use dcapm, ig, eg, rfa, lpi, "
@@ -101,7 +101,7 @@ def decompose(
         add(leaf.detach() * input_gradient(score, leaf), Grid.plain(leaf.shape))
         return score, sums["picture"], sums["total"]
 
-    return Decomposition(*net.differentiate(points, None, work, start))
+    return Decomposition(*net.differentiate(points, batch.context, work, start))
 
 
 class _Biases(TorchFunctionMode):
@@ -151,7 +151,10 @@ def _batch_norm_bias(
 
 # From a call's arguments to its bias, and whether its channels come last.
 _BIAS: dict[Any, Callable[..., tuple[Tensor | None, bool]]] = {
-    functional.conv2d: lambda input, weight, bias=None, *_, **__: (bias, False),
+    **dict.fromkeys(
+        (functional.conv1d, functional.conv2d, functional.conv3d),
+        lambda input, weight, bias=None, *_, **__: (bias, False),
+    ),
     functional.linear: lambda input, weight, bias=None: (bias, True),
     functional.layer_norm: lambda input, normalized_shape, weight=None, bias=None, eps=0: (
         bias,

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from dcapm.features import Features, per_sample
+from dcapm.features import Features, along, per_sample
 
 MOST_CELLS = 56  # per side of a picture
 FLAT = 0.02  # of a picture's mean distance from its reference
@@ -13,7 +13,7 @@ FLAT = 0.02  # of a picture's mean distance from its reference
 
 class Cells:
     def __init__(self, features: Features, like: Tensor, width: float) -> None:
-        grid = min(MOST_CELLS, like.shape[-2]), min(MOST_CELLS, like.shape[-1])
+        grid = [min(MOST_CELLS, side) for side in like.shape[2:]]
         self.mask = type(features)(features.map_shape).mask(like, grid)
         self._picture = features.spatial
         self._places = None  # of the rows and the columns, in widths
@@ -25,8 +25,7 @@ class Cells:
         if self._places is None:
             return values
         gaps = ((place[:, None] - place) / widths for place in self._places)
-        down, across = ((-(gap**2) / 2).softmax(0) for gap in gaps)
-        return down @ values @ across.T
+        return along(values, [(-(gap**2) / 2).softmax(0) for gap in gaps])
 
     def grain(self, distance: Tensor) -> Tensor:
         """Each feature's part of its cell's credit. A pixel's follows its `distance` to go."""
@@ -34,7 +33,7 @@ class Cells:
             return torch.ones_like(distance)
         around = self.mask.up(self.smooth(self.mask.down(distance)))
         # Or, where a picture is flat, the credit would go to its rounding errors.
-        return ratio(distance, around + FLAT * around.mean((2, 3), keepdim=True))
+        return ratio(distance, around + FLAT * per_sample(around.flatten(1).mean(1), around))
 
 
 def total(values: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from dcapm.batch import Batch
+from dcapm.batch import Batch, Context
 from dcapm.classifier import Classifier
 from dcapm.features import per_sample
 
@@ -58,6 +58,11 @@ def draw_positions(batch: Batch, count: int) -> Tensor:
     return torch.stack([torch.rand(count, generator=s) for s in streams]).to(batch.inputs)
 
 
+def plain_context(batch: Batch, count: int) -> Context | None:
+    """For the model's own logits of any `count` inputs, if the samples bring no other inputs."""
+    return None if batch.context is None else batch.context[[0] * count].replace(against=None)
+
+
 def pool_logits(net: Classifier, batch: Batch, members: Tensor) -> Tensor:
     """The logits of some rows of the pool. Each is computed once per network."""
     known = batch.setting.cache.setdefault(net, {}).setdefault("logits", {})
@@ -65,11 +70,21 @@ def pool_logits(net: Classifier, batch: Batch, members: Tensor) -> Tensor:
     missing, size = sorted(set(wanted) - set(known)), net.rows_per_pass(batch.features.shape)
     for start in range(0, len(missing), size):
         chunk = missing[start : start + size]
-        known.update(zip(chunk, net.logits(pool_of(batch)[chunk]), strict=True))
+        known.update(
+            zip(
+                chunk,
+                net.logits(pool_of(batch)[chunk], plain_context(batch, len(chunk))),
+                strict=True,
+            )
+        )
     return torch.stack([known[member] for member in wanted])
 
 
 def reference_scores(net: Classifier, batch: Batch, members: Tensor) -> Tensor:
     """Each sample's target logit at its references, (N, K) like `members`."""
+    if batch.context is not None:  # so the logits of a reference are not the same for all
+        pairs = net.pairs(batch, members.shape[1])
+        scores = [net.score(batch[rows], pool_of(batch)[members[rows, k]]) for rows, k in pairs]
+        return torch.cat(scores).view(members.shape)
     distinct, places = members.unique(return_inverse=True)
     return pool_logits(net, batch, distinct)[places, batch.target[:, None]]

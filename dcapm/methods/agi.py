@@ -9,8 +9,9 @@ from typing import Annotated, Any
 import torch
 from torch import Tensor
 
-from dcapm.batch import Batch, Maps, maps
+from dcapm.batch import Batch, Context, Maps, maps
 from dcapm.classifier import Classifier, input_gradient
+from dcapm.errors import DcapmError
 from dcapm.features import per_sample
 from dcapm.objective import pick
 from dcapm.options import Count, Positive, Range
@@ -35,7 +36,9 @@ def attribute(
     # A step of eps on the picture in [0, 1], and that range, in the model's input space.
     stride = eps / scaling.scale(inputs)
     black, white = (scaling.apply(inputs.new_full((1, 1, 1), level)) for level in (0, 1))
-    logits = net.logits(inputs)
+    if not net.competing(batch):
+        raise DcapmError("agi steps towards other classes, so they must compete. Use dcapm or ig.")
+    logits = net.logits(inputs, batch.context)
     classes = logits.shape[1]
     spacing = max((classes - 1) // (false_classes - 1), 1)
     total, taken = torch.zeros_like(inputs), torch.zeros_like(batch.target)
@@ -48,7 +51,9 @@ def attribute(
             rows, false, points = rows[going], false[going], points[going]
             if not len(rows):
                 break
-            going, towards, gradient = _gradients(net, points, false, batch.target[rows])
+            going, towards, gradient = _gradients(
+                net, points, batch.context_of(rows), false, batch.target[rows]
+            )
             points = (inputs[rows] + stride * towards.sign()).clamp(black, white)
             total.index_add_(
                 0, rows, gradient * (inputs[rows] - points) * per_sample(going, points)
@@ -58,7 +63,7 @@ def attribute(
 
 
 def _gradients(
-    net: Classifier, points: Tensor, false: Tensor, target: Tensor
+    net: Classifier, points: Tensor, context: Context | None, false: Tensor, target: Tensor
 ) -> tuple[Tensor, ...]:
     """Whether the false class is still not predicted, and both probabilities' gradients."""
 
@@ -69,4 +74,4 @@ def _gradients(
         gradient = input_gradient(pick(probabilities, target[rows]), leaf)
         return logits.argmax(1) != false[rows], towards, gradient
 
-    return net.differentiate(points, None, work)
+    return net.differentiate(points, context, work)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from dcapm.batch import Batch, Maps, maps
 from dcapm.classifier import Classifier
 from dcapm.errors import DcapmError, cause, out_of_memory, unknown
+from dcapm.features import SPATIAL
 from dcapm.network.geometry import Geometry
 from dcapm.network.grid import Grid
 from dcapm.network.layers import layer_named, replacing
@@ -24,6 +25,7 @@ UNCHANGED_ON = {  # all their layers with positions are (N, C, h, w)
     "timm/vgg16.tv_in1k": 1,
     "timm/inception_v3.tv_in1k": 1,
 }
+ONLY_FOR = {"cells": SPATIAL}
 ONE_PASS = True  # Captum hooks the plain network, and has no use for a faster copy
 # Base classes, a wrapper that has its own option, and methods that swap values between samples.
 NOT_OFFERED = ("Attribution", "LimeBase", "NoiseTunnel", "FeaturePermutation")
@@ -128,7 +130,7 @@ def _layout(
 
     geometry = Geometry(net, batch, ("captum", layer, before), watch)
     with torch.enable_grad(), geometry.watching(lambda _: None):
-        net.plain_logits(batch.inputs[:1].detach().requires_grad_(), None)
+        net.plain_logits(batch.inputs[:1].detach().requires_grad_(), batch.context_of([0]))
     if not geometry.reported:
         return None, False
     return geometry.grid(-1, 2), geometry.upright(-1)  # two, as Captum stacks its path's points
@@ -144,7 +146,7 @@ def _like(found: Tensor, inputs: Tensor, grid: Grid | None, attributor: str) -> 
     """A layer's map is summed over channels, resized, and shared among the input's channels."""
     if found.shape == inputs.shape:
         return found
-    if grid and found.ndim == 4:
+    if grid and found.ndim == inputs.ndim:
         summed = found.sum(1, keepdim=True) / inputs.shape[1]
         return grid.enlarged(summed, inputs.shape[2:]).expand_as(inputs)
     raise DcapmError(

@@ -4,14 +4,16 @@ import torch
 
 from dcapm.batch import Batch, Maps, maps
 from dcapm.classifier import Classifier
+from dcapm.features import SPATIAL
 
 REVISION = 1
-KINDS = ("picture",)
+KINDS = SPATIAL
 ONE_PASS = True
 
 
 def attribute(net: Classifier, batch: Batch) -> Maps:
     size = batch.inputs.shape[2:]
-    down, across = (torch.arange(side).to(batch.inputs) - (side - 1) / 2 for side in size)
-    bump = torch.exp(-(down[:, None] ** 2 + across**2) / (2 * (min(size) / 4) ** 2))
-    return maps(bump.repeat(len(batch), 1, 1, 1), net.score(batch), steps=0)
+    places = [torch.arange(side).to(batch.inputs) - (side - 1) / 2 for side in size]
+    squares = torch.stack(torch.meshgrid(places, indexing="ij")).square().sum(0)
+    bump = torch.exp(-squares / (2 * (min(size) / 4) ** 2))
+    return maps(bump.expand(len(batch), 1, *size).clone(), net.score(batch), steps=0)

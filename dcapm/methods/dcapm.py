@@ -10,15 +10,18 @@ from torch import Tensor
 
 from dcapm.batch import Batch, Explained, Maps, Rows, maps
 from dcapm.classifier import Classifier
-from dcapm.features import Mask, lower_quantile, per_sample
+from dcapm.features import SPATIAL, Mask, lower_quantile, per_sample
 from dcapm.options import Count, NonNegative, Positive, Range, Share
 
 REVISION = 1
+HEEDS_OUTPUT = True
+ONLY_FOR = {"mask_size": SPATIAL, "share_tokens": ("text",)}
+USUAL_LOGIT = 10  # `l1` and `eps` are in its units, so a value's change is scaled to it
 STOPS = ("not_finite", "negative", "converged", "not_falling", "max_steps")
 LOWEST_RATE, HALF_CYCLE = 1e-4, 10
 GPU_STEPS = 6  # between two looks at which paths have stopped: each look makes a GPU wait
 WHY_EMPTY = {
-    "negative": "the logit is below zero, where DCAPM stops",
+    "negative": "the logit is below zero, or the score is at once past its goal, where DCAPM stops",
     "converged": "fading no cell would lower the logit",
     "not_falling": "the first step did not lower the logit",
     "max_steps": "max_steps leaves no step",
@@ -41,7 +44,9 @@ class Paths(Rows):
     step: Tensor  # t
     stops: Tensor  # which of STOPS ended the path; none while it goes on
     total: Tensor  # A
-    start: Tensor  # f(x)
+    goal: Tensor  # the path's score is (f - goal) / unit
+    unit: Tensor
+    start: Tensor  # the score at x
     done: Tensor  # a guess at the share of the path that lies behind, for the progress bar
     trace: list[list[list[Tensor]]]
     # Of the previous step:
@@ -73,6 +78,12 @@ def stream(
         return
     features = first.features
     mask = features.mask(first.inputs, mask_size, share_tokens)
+    # A language model's logits share a large offset, so their zero means nothing.
+    as_published = net.competing(first) and not getattr(net.network, "continues", False)
+
+    def begin(batch: Batch) -> Paths:
+        paths = _begin(batch, mask)
+        return paths if as_published else paths.replace(**_bearings(net, batch))
 
     def step(p: Paths) -> None:
         """Advance every path that has not stopped. Nothing here waits for the device."""
@@ -80,6 +91,8 @@ def stream(
         fade = mask.up(p.cells)
         score, gradient = net.gradient(p.batch, torch.addcmul(p.batch.reference, fade, p.span))
         slope, ended = gradient * p.span, p.stops.any(1)
+        if not as_published:
+            score, slope = (score - p.goal) / p.unit, slope / per_sample(p.unit, slope)
         score = torch.where(ended, p.score, score)
         p.start = torch.where(p.step == 0, score, p.start)
 
@@ -117,17 +130,19 @@ def stream(
         cells = (p.cells - rate * falling).clamp(0, 1)
 
         if p.batch.setting.trace:
-            for trace, *point in zip(p.trace, p.cells.cpu(), score.cpu(), strict=True):
+            for trace, *point in zip(
+                p.trace, p.cells.cpu(), (score * p.unit + p.goal).cpu(), strict=True
+            ):
                 trace.append(point)
         p.moved = (cells != p.cells).flatten(1).any(1)
         p.cells, p.passed, p.score, p.fade, p.slope = cells, passing, score, fade, slope
         p.step = p.step + going
 
-    p = _begin(first, mask)
+    p = begin(first)
     while True:
         room = range(net.rows_per_pass(features.shape) - len(p))
         if joining := [sample for _, sample in zip(room, waiting, strict=False)]:
-            p = Paths.join([p, _begin(Batch.join(joining), mask)])
+            p = Paths.join([p, begin(Batch.join(joining))])
         if not len(p):
             return
         for _ in range(GPU_STEPS if p.span.is_cuda else 1):
@@ -146,6 +161,15 @@ def _rate(step: Tensor, lr: float, schedule: str) -> Tensor:
     return LOWEST_RATE + (lr - LOWEST_RATE) * height
 
 
+def _bearings(net: Classifier, batch: Batch) -> dict[str, Tensor]:
+    """A sigmoid's logit goes to zero, and any other score to the reference's, from either side."""
+    score = net.score(batch)
+    if net.output == "sigmoid":
+        return {"unit": torch.ones_like(score).copysign(score)}
+    goal = net.score(batch, batch.reference)
+    return {"goal": goal, "unit": ((score - goal) / USUAL_LOGIT).where(score != goal, 1)}
+
+
 def _begin(batch: Batch, mask: Mask) -> Paths:
     cells = batch.inputs.new_ones(len(batch), *mask.shape)
     zero = batch.inputs.new_zeros(len(batch))
@@ -160,6 +184,8 @@ def _begin(batch: Batch, mask: Mask) -> Paths:
         step=zero.long(),
         stops=real.new_zeros(len(batch), len(STOPS)),
         total=torch.zeros_like(batch.inputs),
+        goal=zero,
+        unit=zero + 1,
         start=zero,
         done=zero,
         trace=[[] for _ in range(len(batch))],
@@ -183,10 +209,10 @@ def _finish(p: Paths, averaged: bool) -> Maps:
     points = (trace[: step + 1] for trace, step in zip(p.trace, p.step.tolist(), strict=True))
     traces = [zip(*trace, strict=True) for trace in points]
     return maps(
-        total.masked_fill(per_sample(p.stops[:, 0], total), math.nan),
-        p.start,
+        total * per_sample(p.unit.masked_fill(p.stops[:, 0], math.nan), total),
+        p.start * p.unit + p.goal,
         p.step,
         stop_reason=[STOPS[reason] for reason in p.stops.byte().argmax(1).tolist()],
-        score_end=p.score,
+        score_end=p.score * p.unit + p.goal,
         trace=[dict(zip(("mask", "score"), map(torch.stack, t))) or None for t in traces],  # noqa: B905
     )

@@ -10,13 +10,14 @@ from torch import Tensor
 from dcapm.batch import Batch, Maps, Rows, maps
 from dcapm.classifier import Classifier
 from dcapm.errors import DcapmError
-from dcapm.features import blur, per_sample
+from dcapm.features import SPATIAL, blur, per_sample
 from dcapm.methods._cells import Cells, decayed, ratio, total, unit
 from dcapm.objective import centred, pick
 from dcapm.options import Range, Share
 
 REVISION = 2
 CENTRES = True  # its maps depend on whether the outputs compete
+ONLY_FOR = {"width": SPATIAL, "detail": SPATIAL}
 FIRST_STRETCH = 0.1  # of a path that fades in: the gradient at a blank input is a poor guide
 BLURS = {"blur": 16, "light_blur": 4}  # in pixels at 224
 WITH_REFERENCE = {"references": ["given"], "steps": 14}
@@ -177,9 +178,12 @@ def reference_for(batch: Batch, name: Reference) -> Tensor:
     if name == "given":
         return batch.reference
     if not batch.features.spatial:
-        raise DcapmError(f"The reference {name!r} is for pictures. Use references=[given].")
+        raise DcapmError(
+            f"The reference {name!r} is for pictures, signals and volumes. Use references=[given]."
+        )
     pictures = batch.inputs
-    faded = blur(pictures, BLURS[name]) if name in BLURS else pictures.mean((2, 3), keepdim=True)
+    sides = tuple(range(2, pictures.ndim))
+    faded = blur(pictures, BLURS[name]) if name in BLURS else pictures.mean(sides, keepdim=True)
     # A picture of one colour is its own mean and its own blur.
-    plain = (pictures == pictures[..., :1, :1]).flatten(1).all(1)
+    plain = (pictures.flatten(2) == pictures.flatten(2)[..., :1]).flatten(1).all(1)
     return torch.where(per_sample(plain, pictures), batch.reference, faded)

@@ -7,6 +7,7 @@ import torch
 
 from dcapm.batch import Batch, Maps, maps
 from dcapm.classifier import Classifier
+from dcapm.features import UNPADDED
 from dcapm.methods._line import (
     draw_positions,
     draw_references,
@@ -17,7 +18,7 @@ from dcapm.methods._line import (
 from dcapm.options import Count
 
 REVISION = 1
-KINDS = ("picture", "table")  # token i of another text is no reference for token i
+KINDS = UNPADDED  # token i of another text is no reference for token i
 
 
 def needs_pool(options: Mapping[str, Any]) -> bool:

@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from dcapm.batch import Batch, Maps, maps
 from dcapm.classifier import Classifier
 from dcapm.errors import DcapmError
+from dcapm.features import SPATIAL
 from dcapm.network.geometry import Geometry, Watch
 from dcapm.network.grid import Grid
 from dcapm.network.hooks import last_transformer_block, watching
-from dcapm.network.layers import layer_named, replacing, visible_layers
+from dcapm.network.layers import CONVOLUTIONS, layer_named, replacing, visible_layers
 from dcapm.objective import pick
 
 REVISION = 2
@@ -26,7 +27,7 @@ UNCHANGED_ON = {
     "timm/convnext_tiny.fb_in1k": 1,
     "google/vit-base-patch16-224": 1,
 }
-KINDS = ("picture",)
+KINDS = SPATIAL
 ONE_PASS = True
 
 KEYS = ("k", "kv", "qkv", "key", "k_proj", "to_k", "to_kv", "to_qkv")
@@ -69,7 +70,7 @@ def attribute(net: Classifier, batch: Batch, *, layer: str | None) -> Maps:
             visible_layers(net.network, "gradcam", every=True)  # the likelier cause, if it holds
         raise DcapmError(problem)
 
-    score, picture = net.differentiate(batch.inputs, None, work, start)
+    score, picture = net.differentiate(batch.inputs, batch.context, work, start)
     return maps(picture, score)
 
 
@@ -77,8 +78,9 @@ def _cam(grid: Grid, features: Tensor, gradient: Tensor, like: Tensor) -> Tensor
     features, gradient = (
         grid.read(part.to(like.device).to(like.dtype)) for part in (features, gradient)
     )
-    heat = (gradient.mean((2, 3), keepdim=True) * features).sum(1, keepdim=True).relu()
-    peak = heat.amax((2, 3), keepdim=True)
+    sides = tuple(range(2, features.ndim))
+    heat = (gradient.mean(sides, keepdim=True) * features).sum(1, keepdim=True).relu()
+    peak = heat.amax(sides, keepdim=True)
     return grid.enlarged(heat / peak.where(peak > 0, 1), like.shape[2:])
 
 
@@ -119,7 +121,7 @@ def _candidates(network: nn.Module, report: Callable[[Tensor], None]) -> Iterato
 
     def keep(module: nn.Module, args: Any, output: Any) -> None:
         nonlocal closed
-        closed = closed and (module in within or not isinstance(module, nn.Conv2d))
+        closed = closed and (module in within or not isinstance(module, CONVOLUTIONS))
         output = output[0] if isinstance(output, tuple) and output else output
         if closed or not isinstance(output, Tensor) or id(output) in known:
             return

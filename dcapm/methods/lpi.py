@@ -8,14 +8,22 @@ from torch import Tensor
 
 from dcapm.batch import Batch, Maps, maps
 from dcapm.classifier import Classifier
+from dcapm.errors import DcapmError
+from dcapm.features import UNPADDED
 from dcapm.hashing import generator
 from dcapm.methods._kmeans import kmeans
-from dcapm.methods._line import draw_positions, integrate, pool_logits, pool_of, reference_scores
-from dcapm.objective import pick
+from dcapm.methods._line import (
+    draw_positions,
+    integrate,
+    plain_context,
+    pool_logits,
+    pool_of,
+    reference_scores,
+)
 from dcapm.options import Count
 
 REVISION = 1
-KINDS = ("picture", "table")
+KINDS = UNPADDED
 
 
 def needs_pool(options: Mapping[str, Any]) -> bool:
@@ -25,11 +33,16 @@ def needs_pool(options: Mapping[str, Any]) -> bool:
 def attribute(
     net: Classifier, batch: Batch, *, regions: Count, references: Count, steps: Count
 ) -> Maps:
+    if batch.context is not None and batch.context.keywords:
+        raise DcapmError(
+            "lpi sorts the training inputs by their logits, and they have no "
+            f"{min(batch.context.keywords)} of their own. Use eg."
+        )
     cache, key = batch.setting.cache.setdefault(net, {}), ("lpi", regions, references)
     if key not in cache:
         cache[key] = _regions(net, batch, regions, references)
     centres, members, shares = (part.to(batch.inputs.device) for part in cache[key])
-    logits = net.logits(batch.inputs)
+    logits = net.logits(batch.inputs, plain_context(batch, len(batch)))
     region = torch.cdist(logits.double().nan_to_num(), centres).argmin(1)
     members, shares = members[region], shares[region].to(batch.inputs)
 
@@ -39,7 +52,7 @@ def attribute(
     total, _ = integrate(net, batch, lambda rows, k: pool[members[rows, k // steps]], t, weight)
     end = (reference_scores(net, batch, members) * shares).sum(1)
     note = [f"references stand for a pool of {len(pool)}"] * len(batch)
-    return maps(total, pick(logits, batch.target), count, score_end=end, note=note)
+    return maps(total, net.score(batch), count, score_end=end, note=note)
 
 
 def _regions(

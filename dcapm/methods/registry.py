@@ -44,7 +44,7 @@ def load_method(
         n: bool(n in facts and facts[n](values))
         for n in ("needs_pool", "needs_unit_range", "complete")
     }
-    if needs["needs_unit_range"] and not KINDS[kind].spatial:
+    if needs["needs_unit_range"] and not KINDS[kind].coloured:
         raise DcapmError(f"With these options {name} applies to pictures only.")
     return Method(
         name_of(values["function"]) if name == OWN else name,
@@ -60,13 +60,28 @@ def load_method(
         complete=needs["complete"] and not protocol,
         why_empty=facts.get("WHY_EMPTY", {}),
         centres=facts.get("CENTRES", False),
+        heeds_output=facts.get("HEEDS_OUTPUT", False),
         needs_pool=needs["needs_pool"],
         needs_unit_range=needs["needs_unit_range"],
     )
 
 
+def require_fitting(method: Method, kind: Kind, scale: str = "") -> None:
+    """Refuse a changed option that would do nothing on this kind of input."""
+    for option, kinds in (method_fact(method.name, "ONLY_FOR") or {}).items():
+        default = select(read_conf(f"method/{method.name}")[option], (scale, kind))
+        if (
+            kind not in kinds
+            and "function" not in method.options
+            and method.options[option] != default
+        ):
+            raise DcapmError(
+                f"{method.name}'s option {option} does not apply to a {kind}: drop it."
+            )
+
+
 def method_fact(name: str, fact: str) -> Any:
-    """A built-in method's `REVISION` or `CAVEAT`. None if it has none, or is gone."""
+    """A constant of a built-in method, such as `REVISION`. None if it has none, or is gone."""
     return _facts(name).get(fact) if name in choices("method") else None
 
 

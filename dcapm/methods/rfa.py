@@ -8,12 +8,12 @@ from torch import Tensor
 
 from dcapm.batch import Batch, Maps, maps
 from dcapm.classifier import Classifier
-from dcapm.features import per_sample
+from dcapm.features import UNPADDED, per_sample
 from dcapm.methods._line import draw_references, pool_of, walk
 from dcapm.options import Count, Range
 
 REVISION = 1
-KINDS = ("picture", "table")
+KINDS = UNPADDED
 
 
 def needs_pool(options: Mapping[str, Any]) -> bool:

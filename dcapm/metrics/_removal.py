@@ -30,6 +30,12 @@ def respond(case: Case, variants: int, perturb: Callable[[Tensor, Tensor], Tenso
     return Response(*(torch.cat(part).view(-1, variants) for part in zip(*parts, strict=True)))
 
 
+def no_classes(case: Case) -> tuple[str, Tensor]:
+    """Why a column that rests on the predicted class may be missing."""
+    lacking = not case.net.competing(case.batch)
+    return "the outputs are no competing classes", torch.full((len(case),), lacking)
+
+
 def both_orders(case: Case, scores: Tensor) -> Tensor:
     """Each feature's turn, (N, 2, F): most relevant first, then least relevant first.
 

@@ -10,7 +10,8 @@ from dcapm.batch import NO_LABEL
 from dcapm.errors import DcapmError
 from dcapm.features import Features, blur, per_sample, whole
 from dcapm.metrics import Case, Column, column
-from dcapm.metrics._removal import both_orders, respond
+from dcapm.metrics._removal import both_orders, no_classes, respond
+from dcapm.objective import pick, reading
 from dcapm.options import Fraction
 
 REVISION = 1
@@ -48,11 +49,19 @@ def score(
         return (values[:, 1::2] - values[:, ::2]).mean(1)
 
     logit, probability, predicted = respond(case, 2 * len(fractions), perturb)
-    clean = case.net.score(batch).double()
+    whole_logits = case.net.logits(batch.inputs, batch.context).double()
+    clean = pick(whole_logits, batch.target)
+    if not case.net.competing(batch):
+        # Features are ranked by size, and a large one may have pushed such an output either way.
+        read = reading(whole_logits, batch.target, case.net.output)
+        logit, probability = -(logit - clean[:, None]).abs(), -(probability - read[:, None]).abs()
+        clean = clean.abs()
     right = (predicted == batch.label[:, None]).double()
     few = ("there are too few features to remove any", counts.amax(1) == 0)
     return {
         "diffid": column(gap(probability), few),
         "diffid_logit": column(gap(logit) / clean, few, ("the logit is not positive", clean <= 0)),
-        "diffid_accuracy": column(gap(right), few, ("there is no label", batch.label == NO_LABEL)),
+        "diffid_accuracy": column(
+            gap(right), few, no_classes(case), ("there is no label", batch.label == NO_LABEL)
+        ),
     }

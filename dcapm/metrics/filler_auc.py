@@ -5,11 +5,12 @@ import math
 import torch
 from torch import Tensor
 
+from dcapm.features import UNPADDED
 from dcapm.metrics import Case, Column, column
 
 REVISION = 1
 HIGHER_IS_BETTER = False
-KINDS = ("picture", "table")
+KINDS = UNPADDED
 NEEDS = ("filler",)
 
 

@@ -34,7 +34,9 @@ def score(case: Case, *, blocks: Annotated[int, Range(1, 1000)]) -> dict[str, Co
             network.cpu()  # so that every device gets the same weights
             for layer in layers[first:last]:
                 _reset(layer)
-        reset = Classifier(network.to(device), net.precision, net.batch_size, output=net.output)
+        reset = Classifier(
+            network.to(device), net.precision, net.batch_size, True, net.output, net.function
+        )
         second = case.method.explain(reset, batch).attribution
         agreements.append(
             rank_correlation(batch, case.maps.attribution.abs(), second.abs(), batch.present)

@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor
 
-from dcapm.features import whole
+from dcapm.features import SPATIAL, whole
 from dcapm.metrics import Case, Column, column
 from dcapm.metrics._removal import both_orders, respond
 from dcapm.options import Fraction, NonNegative
 
 REVISION = 1
 HIGHER_IS_BETTER = True
-KINDS = ("picture",)
+KINDS = SPATIAL
 TOLERANCE = {torch.float32: 1e-5, torch.float64: 1e-11}  # of the residual, relative
 
 
@@ -69,7 +69,7 @@ def _around(values: Tensor) -> Tensor:
 
     The centre's own weight stands on both sides of the equation, and cancels.
     """
-    for side in (2, 3):
+    for side in range(2, values.ndim):
         length = values.shape[side] - 1
         summed = 2 * values
         summed.narrow(side, 1, length).add_(values.narrow(side, 0, length))
@@ -79,4 +79,4 @@ def _around(values: Tensor) -> Tensor:
 
 
 def _dot(left: Tensor, right: Tensor) -> Tensor:
-    return (left * right).sum((2, 3), keepdim=True)
+    return (left * right).sum(tuple(range(2, left.ndim)), keepdim=True)

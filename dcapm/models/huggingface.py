@@ -1,4 +1,4 @@
-"""A Hugging Face classifier of texts or pictures, by hub id or local folder."""
+"""A Hugging Face classifier or language model, by hub id or local folder."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -14,9 +14,10 @@ from dcapm.errors import DcapmError, cause
 from dcapm.features import KINDS, Kind
 from dcapm.models import Model, loading, recolour
 from dcapm.models.encoders import PictureEncoder, TextEncoder
+from dcapm.names import NextTokens
 from dcapm.network.embeddings import OnEmbeddings
 from dcapm.network.hooks import frozen
-from dcapm.objective import agree, output_of
+from dcapm.objective import CAUSAL, agree, continues_text, output_of
 from dcapm.options import Range
 
 FINE_TUNE = " For IMDB, model=bert_base fine-tunes a BERT itself, and model=distilbert is small."
@@ -36,11 +37,17 @@ def load(
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     name, text = os.path.expanduser(checkpoint), KINDS[kind].padded
-    auto: Any = getattr(
-        transformers, f"AutoModelFor{'Sequence' if text else 'Image'}Classification"
-    )
+    task = "SequenceClassification" if text else "ImageClassification"
     changes = {"num_labels": len(classes), "ignore_mismatched_sizes": True} if classes else {}
     with loading(checkpoint, FINE_TUNE if text else ""):
+        saved = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        if (
+            text
+            and not classes
+            and any(each.endswith(CAUSAL) for each in saved.architectures or ())
+        ):
+            task = "CausalLM"
+        auto: Any = getattr(transformers, f"AutoModelFor{task}")
         network, report = auto.from_pretrained(
             name, dtype="float32", trust_remote_code=False, output_loading_info=True, **changes
         )
@@ -55,7 +62,7 @@ def load(
             "so its answers would be random. Name a fine-tuned checkpoint."
         )
     labels = sorted(network.config.id2label.items())
-    names = [label.removeprefix("LABEL_") for _, label in labels]
+    names: Sequence[str] = [label.removeprefix("LABEL_") for _, label in labels]
     design = network.config.to_diff_dict()
     design = {key: str(v) for key, v in design.items() if key != "transformers_version"}
     if mix is not None:
@@ -69,7 +76,9 @@ def load(
     head = "score" if hasattr(network, "score") else "classifier"
     output = output_of(network)
     if isinstance(encoder, TextEncoder):
-        if not classes and _reads_ids(network, encoder):
+        if continues_text(network):
+            names = NextTokens(encoder.tokenizer)
+        elif not classes and _reads_ids(network, encoder):
             design["called"] = "on ids"  # format 1 called it on embeddings, which gave other logits
         network, head = OnEmbeddings(network, encoder.tokenizer), f"model.{head}"
     return Model(network, encoder, classes or names, head, design, lacking=lacking, output=output)

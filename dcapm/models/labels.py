@@ -70,7 +70,7 @@ def class_number(name: int | str, classes: Sequence[str]) -> int:
     if _plain(str(name)) not in names:
         hint = suggestion(name, ["predicted", "label", *_synonyms(classes)])
         raise DcapmError(
-            f"Unknown target {name!r}.{hint} Use predicted, label, a class's name, or its number "
+            f"Unknown target {name!r}.{hint} Use a class's name, or its number "
             f"from 0 to {len(classes) - 1}."
         )
     return names[_plain(str(name))]

@@ -16,7 +16,7 @@ from dcapm.classifier import Classifier
 from dcapm.data import Item
 from dcapm.data.ahead import ahead
 from dcapm.errors import DcapmError, TrainingError
-from dcapm.inputs import make_batch
+from dcapm.inputs import Further, make_batch
 from dcapm.models import Model
 from dcapm.models.encoders import Encoded, stack
 from dcapm.models.snapshots import Snapshot, restore, training_state
@@ -153,7 +153,9 @@ def predict(model: Model, items: Sequence[Item], device: torch.device, title: st
     with frozen(model.network), progress(title, len(items)) as bar:
         net = Classifier(model.network, output=model.output)
         for inputs, mask, special, _ in batches(model, items, 32):
-            batch = make_batch(net, inputs.to(device), Setting(0), None, 0.0, None, mask, special)
+            batch = make_batch(
+                net, inputs.to(device), Setting(0), None, 0.0, None, Further(mask, special)
+            )
             found += batch.target.tolist()
             bar.update(len(inputs))
     return found

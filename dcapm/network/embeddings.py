@@ -18,8 +18,9 @@ from dcapm.errors import DcapmError, cause, out_of_memory
 from dcapm.network.hooks import frozen
 from dcapm.network.routes import Routes, embed, find_routes, substituted
 from dcapm.network.vocabulary import Vocabulary, vocabulary_of
-from dcapm.objective import Reader, agree
+from dcapm.objective import Reader, agree, continues_text
 
+LAST_ONLY = {"logits_to_keep": 1, "use_cache": False}  # spares a language model work
 MOST_WORDS = 4096  # to take a mean over
 
 
@@ -43,6 +44,11 @@ class OnEmbeddings(nn.Module):
     def vocabulary(self) -> Vocabulary:
         return vocabulary_of(self.model)
 
+    @property
+    def continues(self) -> bool:
+        """Whether its logits are those of the next token."""
+        return continues_text(self.model) and not self.read.function
+
     def forward(
         self, inputs: Tensor, attention_mask: Tensor | None = None, context: Context | None = None
     ) -> Tensor:
@@ -55,13 +61,15 @@ class OnEmbeddings(nn.Module):
         mask, lengths = context.mask, context.mask.sum(1)
         if mask.all():
             return self._logits(context, points)
-        on_the_right = bool((mask[:, :-1] >= mask[:, 1:]).all())
+        # A user's function may count positions, and a next token follows the last one.
+        plain = not (self.read.function or self.continues)
+        on_the_right = plain and bool((mask[:, :-1] >= mask[:, 1:]).all())
         if on_the_right and self._ignores_padding is None:
             row = [int(lengths.argmin())]
             self._ignores_padding = self._same_alone(context[row], _at(points, row))
         if on_the_right and self._ignores_padding:  # so spend no work on what all texts share
             return self._logits(*_only(mask.any(0).expand_as(mask), context, points))
-        if not self.alone:
+        if not (self.alone or self.continues):
             return self._logits(context, points)
         groups = [(lengths == length).nonzero()[:, 0] for length in lengths.unique()]
         parts = [self._logits(*_only(mask[g], context[g], _at(points, g))) for g in groups]
@@ -78,13 +86,20 @@ class OnEmbeddings(nn.Module):
         return False
 
     def _logits(self, context: Context, points: Tensor | None) -> Tensor:
-        def call(points: Tensor | None) -> Any:
+        arguments = context.arguments
+        if self.continues:
+            arguments |= {name: v for name, v in LAST_ONLY.items() if _names(self.model, name)}
+
+        def whole(points: Tensor | None) -> Any:
             if context.ids is None:
-                return self.model(inputs_embeds=points, **context.keywords)
+                return self.model(inputs_embeds=points, **arguments)
             if points is None:
-                return self.model(context.ids, **context.keywords)
+                return self.model(context.ids, **arguments)
             with substituted(self.model, self.routes, points, context.mask):
-                return self.model(context.ids, **context.keywords)
+                return self.model(context.ids, **arguments)
+
+        def call(points: Tensor | None) -> Any:
+            return whole(points)[0][:, -1] if self.continues else whole(points)
 
         def tracked() -> Any:
             vectors = self._vectors(context.ids) if points is None else points
@@ -98,9 +113,10 @@ class OnEmbeddings(nn.Module):
         lengths = context.mask.sum(1)
         texts = context[sorted({int(lengths.argmin()), int(lengths.argmax())})]
         # A decoder without a pad token takes no batch, so its user has only the texts alone.
-        self.alone |= _lacks_pad(self.model) and len(context) > 1
+        self.alone |= self.continues or (_lacks_pad(self.model) and len(context) > 1)
         if not self.routes:
-            self._find_routes(context[[int(lengths.argmax())]])
+            longest = context[[int(lengths.argmax())]]
+            self._find_routes(_only(longest.mask, longest, None)[0] if self.continues else longest)
         own = [
             self._logits(*(_only(t.mask, t, None) if self.alone else (t, None)))
             for t in texts.split(1)
@@ -130,11 +146,11 @@ class OnEmbeddings(nn.Module):
             )
             other = ids.masked_fill(ids == top, next(lower, top + 2))
         try:
-            routes = find_routes(self.model, partial(self.model, **text.keywords), ids, other)
+            routes = find_routes(self.model, partial(self.model, **text.arguments), ids, other)
         except (TypeError, IndexError, RuntimeError) as error:
             if out_of_memory(error):
                 raise
-            names = ", ".join(["ids", *(f"{name}=..." for name in text.keywords)])
+            names = ", ".join(["ids", *(f"{name}=..." for name in text.arguments)])
             raise DcapmError(
                 f"Calling model({names}) failed ({cause(error)}). Give its inputs as a dict, "
                 '{"input_ids": ids, ...}. Inputs that are no token ids must be float32 or float64.'
@@ -190,6 +206,10 @@ def takes(model: nn.Module, keyword: str) -> bool:
     return True
 
 
+def _names(model: nn.Module, keyword: str) -> bool:
+    return keyword in inspect.signature(model.forward).parameters
+
+
 def _at(points: Tensor | None, rows: Any) -> Tensor | None:
     return None if points is None else points[rows]
 
@@ -202,7 +222,9 @@ def _only(kept: Tensor, context: Context, points: Tensor | None) -> tuple[Contex
         return values[kept].unflatten(0, (len(kept), -1)) if by_token else values
 
     keywords = {name: cut(value) for name, value in context.keywords.items()}
-    return Context(cut(context.mask), cut(context.ids), keywords), cut(points)
+    return context.replace(mask=cut(context.mask), ids=cut(context.ids), keywords=keywords), cut(
+        points
+    )
 
 
 def _lacks_pad(model: nn.Module) -> bool:

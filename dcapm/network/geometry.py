@@ -22,7 +22,8 @@ Watch = Callable[[Callable[[Tensor], None]], AbstractContextManager[Any]]
 _KEEPS_AXES = re.compile(
     r"torch::autograd::AccumulateGrad|(Convolution|(Native|Cudnn)(Batch|Group)Norm|Add|Sub|Mul|Div"
     r"|Cat|Clone|ToCopy|(Leaky)?Relu|Gelu|Silu|Elu|Mish|Sigmoid|Tanh|Hard(tanh|swish|sigmoid)"
-    r"|(Adaptive)?(Avg|Max)Pool2D(WithIndices)?|Mean)Backward\d"
+    r"|(Adaptive)?(Avg|Max)Pool[23]D(WithIndices)?|Mean"
+    r"|Upsample(Trilinear|Nearest)3D)Backward\d"
 )
 
 
@@ -63,7 +64,7 @@ class Geometry:
             visited.add(node)
             waiting += (earlier for earlier, _ in node.next_functions)
         self._upright |= visited
-        return last is not None and len(shape) == 4
+        return last is not None and len(shape) == self.batch.inputs.ndim
 
     def grid(self, number: int, samples: int) -> Grid | None:
         """None if the tensor lies on no grid. The grid of one sample may not suit several."""
@@ -72,10 +73,13 @@ class Geometry:
             return Grid.plain(shape)
         if sum(size > 1 for size in shape[1:]) < 2 and shape[:1] in ((samples,), ()):
             return None
+        if self.batch.inputs.ndim > 4:  # a place has no room for a third axis
+            self._lost_at = "a step that is no plain convolution, batch norm or pooling"
+            return None
         cache, samples = self.batch.setting.cache.setdefault(self.net, {}), min(samples, 2)
         key = ("geometry", self.key, self.batch.features.shape, samples)
         if key not in cache:
-            cache[key] = _measured(self.net, self.batch.inputs, samples, self.watch)
+            cache[key] = _measured(self.net, self.batch, samples, self.watch)
         grids, self._lost_at = cache[key]
         if len(grids) != len(self.reported):
             raise DcapmError(
@@ -88,22 +92,23 @@ class Geometry:
     def require_followed(self, number: int, method: str) -> None:
         """For a tensor without a grid: refuse to pass over it if it may be a map that was lost."""
         shape = self.reported[number][0]
-        if self._lost_at and len(shape) == 4 and min(shape[2:]) > 1:
+        if self._lost_at and len(shape) == self.batch.inputs.ndim and min(shape[2:]) > 1:
             raise DcapmError(
-                f"{method} cannot tell where the model's feature maps lie on the picture after "
-                f"its call of {self._lost_at}. Explain the part of the model that follows that "
-                "call, or use a method that needs no layer, such as dcapm or ig."
+                f"{method} cannot tell where the model's feature maps lie on the input after "
+                f"{self._lost_at}. Explain the part of the model that follows "
+                "it, or use a method that needs no layer, such as dcapm or ig."
             )
 
 
 def _measured(
-    net: Classifier, like: Tensor, samples: int, watch: Watch
+    net: Classifier, batch: Batch, samples: int, watch: Watch
 ) -> tuple[list[Grid | None], str]:
+    like = batch.inputs
     noise = torch.rand(samples, *like.shape[1:], generator=generator("geometry")).to(like)
-    rows, columns = (torch.arange(n) * FULL // max(n - 1, 1) for n in like.shape[2:])
+    rows, columns = (torch.arange(n) * FULL // max(n - 1, 1) for n in (1, *like.shape[2:])[-2:])
     tracer, found = Tracer(), list[Any]()
     places = packed(torch.arange(1, samples + 1).view(-1, 1, 1, 1), rows[:, None], columns)
-    tracer.put(noise, Trace(places))
+    tracer.put(noise, Trace(places.view(samples, 1, *like.shape[2:])))
 
     def report(tensor: Tensor) -> None:
         with torch._C._DisableTorchDispatch():
@@ -112,6 +117,8 @@ def _measured(
             found.append(tensor if trace is None else grid_of(trace, samples))
 
     with torch.enable_grad(), watch(report), tracer:
-        net.plain_logits(noise.requires_grad_(), None)
+        net.plain_logits(noise.requires_grad_(), batch.context_of([0] * samples))
     grids = [grid_of(tracer.get(f), samples) if isinstance(f, Tensor) else f for f in found]
-    return grids, tracer.lost_at
+    if like.ndim == 3:  # a signal was traced as one row
+        grids = [g and g._replace(cells=g.cells[:, 0], box=g.box[2:]) for g in grids]
+    return grids, tracer.lost_at and f"its call of {tracer.lost_at}"

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from dcapm.features import resized
 from dcapm.network.tracing import BITS, FULL, Trace, middle_of, travel, unpacked
 
 
@@ -17,13 +18,13 @@ class Grid(NamedTuple):
     channels: tuple[int, ...]  # the axes along which the place stays the same
     blocks: tuple[int, int]  # the others, flattened, are (blocks[0], samples, blocks[1])
     cells: Tensor  # (copies, h, w): where each cell is among one sample's positions
-    box: tuple[float, ...] = (0, 1, 0, 1)  # the rows and columns that it covers, as shares
+    box: tuple[float, ...]  # for each axis, the shares at which it starts and ends
 
     @classmethod
     def plain(cls, shape: Sequence[int]) -> "Grid | None":
         """Of a tensor that is known to be (N, C, h, w)."""
-        count = shape[2] * shape[3]
-        return cls((1,), (1, count), torch.arange(count).view(1, *shape[2:])) if count > 1 else None
+        cells = torch.arange(count := math.prod(shape[2:])).view(1, *shape[2:])
+        return cls((1,), (1, count), cells, (0, 1) * len(shape[2:])) if count > 1 else None
 
     @property
     def whole(self) -> bool:
@@ -33,7 +34,9 @@ class Grid(NamedTuple):
     @property
     def share(self) -> float:
         """How much of the picture it covers."""
-        return (self.box[1] - self.box[0]) * (self.box[3] - self.box[2])
+        return math.prod(
+            end - start for start, end in zip(self.box[::2], self.box[1::2], strict=True)
+        )
 
     def positions(self, values: Tensor) -> Tensor:
         """As (N, C, positions), with those that are off the grid."""
@@ -57,10 +60,10 @@ class Grid(NamedTuple):
 
     def enlarged(self, maps: Tensor, size: Sequence[int]) -> Tensor:
         """Maps (N, C, h, w) at the picture's size, with zeros where the model cropped it."""
-        top, bottom, left, right = (round(at * (size[n // 2] - 1)) for n, at in enumerate(self.box))
-        inner = (bottom - top + 1, right - left + 1)
-        maps = functional.interpolate(maps, inner, mode="bilinear")
-        pads = (left, size[1] - left - inner[1], top, size[0] - top - inner[0])
+        ends = [round(at * (size[n // 2] - 1)) for n, at in enumerate(self.box)]
+        axes = list(zip(ends[::2], ends[1::2], size, strict=True))
+        maps = resized(maps, [last - first + 1 for first, last, _ in axes])
+        pads = [pad for first, last, side in axes[::-1] for pad in (first, side - 1 - last)]
         return functional.pad(maps, pads) if any(pads) else maps
 
 

@@ -11,6 +11,8 @@ from dcapm.errors import DcapmError, suggestion
 from dcapm.network.hooks import watching
 from dcapm.network.wrappers import ChannelsLast
 
+CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
+
 
 def visible_layers(network: nn.Module, method: str, every: bool = False) -> dict[str, nn.Module]:
     """The modules that can be hooked, by name. Some with weights must be, or `every` one."""

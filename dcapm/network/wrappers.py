@@ -73,8 +73,8 @@ class ChannelsLast(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, pictures: Tensor) -> Any:
-        return self.model(pictures.permute(0, 2, 3, 1).contiguous())
+    def forward(self, pictures: Tensor, **more: Any) -> Any:
+        return self.model(pictures.permute(0, 2, 3, 1).contiguous(), **more)
 
 
 @contextmanager

@@ -51,9 +51,14 @@ def recognised(job: Job) -> Job:
     )
     probing = replace(job, net=net, spec=replace(job.spec, method=Method("probe")))
     batch = probing.batch([], 0, stack([job.model.encoder.probe()]))
+    if batch.context is not None:  # the network is the same whatever is asked of it
+        batch.context.against = None
 
     def network() -> dict[str, Tensor]:
-        return {"values": net.logits(batch.inputs), "maps": net.gradient(batch, batch.inputs)[1]}
+        return {
+            "values": net.logits(batch.inputs, batch.context),
+            "maps": net.gradient(batch, batch.inputs)[1],
+        }
 
     if job.model.code:
         names = _names(store, job.weights, job.model.code, network, partial(made_by, job, store))

@@ -26,6 +26,7 @@ class Config:
     samples: Annotated[int, Range(1)]
     seed: Seed
     target: Annotated[int, Range(0)] | str
+    against: Annotated[int, Range(0)] | str | None
     labels: str | None  # as typed: a class's name need not be a key that a config can have
     reference: Literal["paper", "zero", "neutral"]
     output: Literal["softmax", "sigmoid", "value"] | None
@@ -41,6 +42,8 @@ class Config:
     def __post_init__(self) -> None:
         if self.shard >= self.shards:
             raise DcapmError(f"shard counts from 0 and must be below shards={self.shards}.")
+        if self.against is not None and self.target == "predicted":
+            raise DcapmError("against= needs a target= to set against it: a class, or label.")
         given_labels(self.labels)
 
 

@@ -48,6 +48,7 @@ class Spec:
             self.varied,
             [config.seed, config.target, config.reference, config.precision, *_any(config.output)],
             config.pool_size if method.needs_pool else None,
+            *_any(config.against is not None and str(config.against)),
         ]
 
     @cached_property
@@ -110,6 +111,7 @@ class Identity:
     pool: Tensor | None
     target: int | str  # a class, or the rule that gives each sample one
     output: Output
+    against: int | None
 
     @property
     def reading(self) -> list[str]:
@@ -124,6 +126,8 @@ class Identity:
         options = {name: value for name, value in method.options.items() if name != "function"}
         settings = [method.name, method.revision, options, config.precision, config.seed]
         settings += ["not centred"] * (method.centres and self.output != "softmax")
+        settings += self.reading * method.heeds_output
+        settings += _any(self.against is not None and f"against {self.against}")
         return digest(self.weights, settings, self.reference, self.pool)
 
     @cached_property

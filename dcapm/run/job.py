@@ -14,12 +14,13 @@ from dcapm.data import Dataset, Item, in_seeded_order
 from dcapm.data.ahead import Found, Given, ahead
 from dcapm.errors import DcapmError, needing_memory
 from dcapm.features import Kind
-from dcapm.inputs import Classes, make_batch, with_filler
+from dcapm.inputs import Classes, Further, make_batch, with_filler
 from dcapm.methods import Method
 from dcapm.models import Model
 from dcapm.models.encoders import Encoded, stack
-from dcapm.models.labels import class_number, match_classes, unmatched
+from dcapm.models.labels import match_classes, unmatched
 from dcapm.models.training import encoded
+from dcapm.names import number_of
 from dcapm.run.config import Config, given_labels
 from dcapm.run.identity import Identity, Spec, source_of
 
@@ -55,7 +56,14 @@ class Job:
 
     @cached_property
     def identity(self) -> Identity:
-        shared = (self.weights, self.reference, self.pool, self.target_rule, self.net.output)
+        shared = (
+            self.weights,
+            self.reference,
+            self.pool,
+            self.target_rule,
+            self.net.output,
+            self.against,
+        )
         return Identity(self.spec, self.source, self.dataset.shuffled, *shared)
 
     @cached_property
@@ -134,9 +142,15 @@ class Job:
     @cached_property
     def target_rule(self) -> int | str:
         target = self.config.target
-        return (
-            target if target in ("predicted", "label") else class_number(target, self.model.classes)
-        )
+        return target if target in ("predicted", "label") else number_of(target, self.model.classes)
+
+    @cached_property
+    def against(self) -> int | None:
+        if self.config.against is None:
+            return None
+        if (number := number_of(self.config.against, self.model.classes)) == self.target_rule:
+            raise DcapmError("against and target name the same class.")
+        return number
 
     def target(self, item: Item) -> int | None:
         """The class to explain; None is the predicted one."""
@@ -144,6 +158,8 @@ class Job:
             return self.target_rule
         if self.target_rule == "label" and self.label(item) == NO_LABEL:
             raise DcapmError("target=label, but the sample has no label that the model knows")
+        if self.target_rule == "label" and self.label(item) == self.against:
+            raise DcapmError("target=label, and the sample's label is the class of against=")
         return self.label(item) if self.target_rule == "label" else None
 
     def setting(self, trace: bool = False, progress: Callable[[float], object] = float) -> Setting:
@@ -162,7 +178,8 @@ class Job:
         values, mask, special, _ = inputs or encoded(self.model, items)
         labels = [self.label(item) for item in items] or None
         setting = setting or self.setting()
-        batch = make_batch(self.net, values, setting, target, self.reference, labels, mask, special)
+        further = Further(mask, special, against=self.against)
+        batch = make_batch(self.net, values, setting, target, self.reference, labels, further)
         sources = [item.planted for item in items if item.planted]
         if not sources or not any(metric.needs for metric in self.spec.metrics):
             return batch

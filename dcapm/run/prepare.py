@@ -9,11 +9,13 @@ from dcapm.classifier import Classifier
 from dcapm.data import Dataset
 from dcapm.data.registry import dataset_loader
 from dcapm.errors import DcapmError
+from dcapm.methods.registry import require_fitting
 from dcapm.models import Model
 from dcapm.models.checkpoints import fine_tuned
 from dcapm.models.registry import model_builder
 from dcapm.models.training import Recipe
 from dcapm.network.devices import choose_device, require_bfloat16
+from dcapm.objective import contrasted
 from dcapm.options import convert
 from dcapm.run.behaviour import own_code, recognised
 from dcapm.run.config import Config
@@ -30,6 +32,7 @@ def prepare(config: Config, loaded: Loaded) -> Job:
     recipe = convert(Recipe | None, config.dataset.get("training"), "dataset.training")
     if not convert(bool, config.model["fine_tune"], "model.fine_tune"):
         recipe = None
+    require_fitting(spec.method, spec.kind, config.scale)
     own_code(spec)  # imports the user's functions, so that a wrong name stops the job here
     device = choose_device(config.device)
     if config.precision == "mixed":
@@ -60,6 +63,7 @@ def prepare(config: Config, loaded: Loaded) -> Job:
     model: Model = once(load_model, *settings)
     # A sample has one label, so a dataset's classes compete.
     output = config.output or model.output or ("softmax" if dataset.classes else None)
+    output = output if config.against is None else contrasted(output)
     how = (config.precision, config.batch_size, True, output)
     net: Classifier = once(lambda: Classifier(model.network, *how), *settings, how)
     if spec.method.check:
