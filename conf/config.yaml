@@ -15,7 +15,7 @@ seed: 42
 target: predicted  # or label, or a class's number or name
 labels: null  # the model's class for the data's, as in {neg:NEGATIVE}; or numbers, or order
 # paper: black, zero embeddings or each feature's minimum. zero: for pictures, the mean colour.
-reference: auto  # neutral for your own texts, and otherwise paper
+reference: auto  # neutral for your own texts, mean for your own table, and otherwise paper
 output: null  # softmax, sigmoid or value, if the checkpoint or the dataset's classes do not say
 pool_size: {default: 200, smoke: 8, paper: 1000}  # training inputs for eg, rfa and lpi
 

@@ -13,6 +13,7 @@ from dcapm.batch import Batch, Normalisation, Setting
 from dcapm.classifier import Classifier, Precision
 from dcapm.errors import DcapmError, cause, out_of_memory
 from dcapm.features import Kind
+from dcapm.frames import aligned, names_of, unframed
 from dcapm.inputs import Classes, kind_of, make_batch
 from dcapm.methods import Method
 from dcapm.methods.registry import load_method
@@ -40,6 +41,7 @@ class Caller:
 
     def ours(self, values: Any, maps: bool = False) -> Any:
         """Pictures, or what broadcasts to them, with their channels first. `maps` may have none."""
+        values = aligned(values, self.extras.get("columns"))
         if not self.channels_last or getattr(values, "ndim", 0) < (4 if maps else 1):
             return values
         return torch.as_tensor(values)[(None,) * (4 - values.ndim)].permute(0, 3, 1, 2)
@@ -66,6 +68,7 @@ class Caller:
             )
         if not method.needs_pool:
             return batch
+        pool = aligned(pool, self.extras.get("columns"))
         if getattr(pool, "shape", ())[1:] != (shape := self.given.shape[1:]):
             raise DcapmError(
                 f"{method.name} draws its references from training inputs: pass some as "
@@ -86,7 +89,7 @@ def opened(
     model: Any, inputs: Inputs, extras: dict[str, Any], precision: str, batch_size: int | str
 ) -> Iterator[Caller]:
     """The model is left as it was."""
-    given, extras = _unpacked(inputs, dict.fromkeys(EXTRAS) | extras)
+    given, extras = _unpacked(*unframed(model, inputs, dict.fromkeys(EXTRAS) | extras))
     network, size = unwrapped(model), convert(Count | Literal["auto"], batch_size, "batch_size")
     output = convert(Output, extras["output"], "output") or output_of(network)
     with frozen(network):
@@ -102,6 +105,8 @@ def opened(
 
 
 def tokens_of(model: nn.Module, inputs: Inputs, given: Tensor) -> list[list[str]] | None:
+    if names := names_of(inputs):
+        return [names] * len(given)
     if encodings := getattr(inputs, "encodings", None):
         return [text.tokens for text in encodings]
     tokenizer = saved_tokenizer(getattr(model, "name_or_path", "")) if _are_ids(given) else None

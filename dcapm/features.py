@@ -61,6 +61,10 @@ class Features:
     def signed(self, attribution: Tensor) -> Tensor:
         return self.grouped(attribution).sum(2)
 
+    def reported(self, attribution: Tensor) -> Tensor:
+        """A method's map as it is handed out."""
+        return attribution
+
     def magnitude(self, attribution: Tensor) -> Tensor:
         """Importance. In float64, because squares of tiny maps underflow."""
         return self.grouped(attribution).double().abs().sum(2)

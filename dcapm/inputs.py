@@ -53,7 +53,7 @@ def make_batch(
             reference = inputs.where(special[..., None], neutral)
     if inputs.dtype not in (torch.float32, torch.float64):
         raise DcapmError(f"inputs must be float32 or float64, not {inputs.dtype}.")
-    features = kind(tuple(inputs.shape[1:]))
+    features = getattr(net.network, "FEATURES", kind)(tuple(inputs.shape[1:]))
     present = removable = inputs.new_ones((), dtype=torch.bool).expand(len(inputs), features.count)
     if context is not None:
         present = context.mask.to(inputs.device)

@@ -3,11 +3,18 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from dcapm.hashing import digest
 
-Content = bytes | str | list[float]  # a picture file, a text or a table's row
+Content = bytes | str | list[Any]  # a picture file, a text or a table's row
+
+
+class Column(NamedTuple):
+    """Of a user's table. A row holds a float or a category's name for it, or None."""
+
+    name: str
+    categorical: bool
 
 
 class Planted(Protocol):
@@ -31,6 +38,7 @@ class Item:
     group: str | None = None
     objects: Callable[[], Any] | None = None  # an (H, W) array that is true on annotated objects
     planted: Planted | None = None
+    value: float | None = None  # in place of a label, the number to predict
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,9 @@ class Dataset:
     variant: str = ""  # tells apart datasets whose samples have the same names
     notes: list[str] = field(default_factory=list)  # shown in every output
     group_shares: Mapping[str, float] = field(default_factory=dict)  # in the full training set
+    header: Sequence[Column] = ()  # of a user's table
+    held_out: Sequence[Item] = ()  # if `items` hold the training samples too, the others
+    quantity: str = ""  # the name of the items' `value`
 
     @cached_property
     def fingerprint(self) -> str:

@@ -6,17 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dcapm.data import Dataset, Item
-from dcapm.data._tables import column_name, read_table
+from dcapm.data._tables import MISSING, column_name, is_totals, read_table
 from dcapm.errors import DcapmError
 
 KIND = "text"
 BLANK = " \u200b\u2060\ufeff`"  # invisible, or the fence around a pasted table
-TOTAL = re.compile(
-    r"((grand |sub-?)?totals?|sum|summe|gesamt(ergebnis|summe)?|totaal|totale|合计|合計)"
-    r"[\s:=(]*(\d[\d\s.,]*(rows|texts|reviews)?\)?)?",
-    re.IGNORECASE,
-)
-FIGURE = re.compile(r"[\d\s.,%$€£+-]*|=.*")  # a number, a formula or nothing
 
 
 class Row(NamedTuple):
@@ -55,19 +49,14 @@ def load(
 def _samples(rows: list[Row]) -> list[Row]:
     """Without empty texts and totals. Amid the rows and with a usual label, "Total" is a text."""
     rows = [row for row in rows if row.text.strip(BLANK)]
-    totals = {row.number for row in rows if _looks_like_totals(row)}
+    totals = {row.number for row in rows if is_totals(row.cells.values())}
     usual = {row.label for row in rows if row.number not in totals}
     last = max((row.number for row in rows if row.number not in totals), default=0)
     return [r for r in rows if r.number not in totals or (r.number < last and r.label in usual)]
 
 
-def _looks_like_totals(row: Row) -> bool:
-    words = [cell for cell in row.cells.values() if not FIGURE.fullmatch(cell)]
-    return len(words) == 1 and bool(TOTAL.fullmatch(words[0]))
-
-
 def _label(cell: str) -> str:
     """A column of whole numbers with a gap is often saved as 1.0, a gap as NA or #REF!."""
-    if re.fullmatch(r"na|#?n/a|nan|null|#[a-z/0]+[!?]", cell.casefold()):
+    if MISSING.fullmatch(cell):
         return ""
     return re.sub(r"^(\d+)(?:[.,]0+|(?:\.0+)?[eE]\+0+)$", r"\1", cell).casefold()

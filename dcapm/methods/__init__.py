@@ -48,6 +48,10 @@ class Method:
 
     def stream(self, net: Classifier, batches: Iterable[Batch]) -> Explained:
         """Samples and their maps as they finish, before any `power`."""
+        for batch, found in self._computed(net, batches):
+            yield batch, found.replace(attribution=batch.features.reported(found.attribution))
+
+    def _computed(self, net: Classifier, batches: Iterable[Batch]) -> Explained:
         assert self.function
         if self.check:
             self.check(net.network)

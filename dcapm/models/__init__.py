@@ -39,7 +39,7 @@ class Model:
 
 
 # Called with the classes to build a new head for, or None to keep the checkpoint's. A model of
-# tables is also told their number of `columns`.
+# tables is also told their number of `columns`, and for a user's own the `table` itself.
 Builder = Callable[..., Model]
 
 

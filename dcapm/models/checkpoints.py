@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -21,7 +22,7 @@ from dcapm.models import Builder, Model
 from dcapm.models.encoders import TextEncoder
 from dcapm.models.labels import tally
 from dcapm.models.snapshots import serialised
-from dcapm.models.training import Recipe, new_layers, predict, train, training_sample
+from dcapm.models.training import Recipe, new_layers, predict, r_squared, train, training_sample
 
 FORMAT = 1
 REVISION = 1  # raise it when the same recipe comes to give other weights
@@ -33,7 +34,8 @@ def fine_tuned(
     items = in_seeded_order(dataset.training_items(), recipe.seed)
     items = items[: recipe.examples]
     if not items:
-        raise DcapmError("The dataset has no training samples to fine-tune on.")
+        remedy = " Name the column to predict: dataset.label_column=..." * bool(dataset.header)
+        raise DcapmError(f"The dataset has no training samples to fine-tune on.{remedy}")
     with torch.random.fork_rng():
         torch.manual_seed(recipe.seed)
         model = build(dataset.classes)
@@ -105,27 +107,35 @@ def _trained(
         shutil.rmtree(unfinished, ignore_errors=True)
         raise TrainingError("Training diverged. Lower dataset.training.lr.")
 
-    held_out = in_seeded_order(dataset.items, recipe.seed)[: recipe.validation]
+    held_out = in_seeded_order(dataset.held_out or dataset.items, recipe.seed)[: recipe.validation]
     held_out = [item for item in held_out if _readable(best, item)]
-    answers = zip(held_out, predict(best, held_out, device, "validation"), strict=True)
-    counts = tally(
-        (item.group or dataset.classes[item.label], item.label, answer)
-        for item, answer in answers
-        if item.label is not None
-    )
     record = {
         "format": FORMAT,
         "recipe": recipe.describe(),
         "examples": len(items),
         "loss": lowest,
         "validation": len(held_out),
-        "accuracy": sum(count[0] for count in counts.values()) / max(len(held_out), 1),
-        "groups": counts,
+        **_quality(best, dataset, held_out, device),
     }
     trained = tuple(new_layers(best)) if recipe.layers == "head" else ""
     state = best.network.state_dict()
     tensors = {name: tensor for name, tensor in state.items() if name.startswith(trained)}
     return serialised(tensors, {"training": json.dumps(record)})
+
+
+def _quality(
+    model: Model, dataset: Dataset, held_out: Sequence[Item], device: torch.device
+) -> dict[str, Any]:
+    if dataset.quantity:
+        return {"r_squared": r_squared(model, held_out, device)}
+    answers = zip(held_out, predict(model, held_out, device, "validation"), strict=True)
+    counts = tally(
+        (item.group or dataset.classes[item.label], item.label, answer)
+        for item, answer in answers
+        if item.label is not None
+    )
+    right = sum(count[0] for count in counts.values())
+    return {"accuracy": right / max(len(held_out), 1), "groups": counts}
 
 
 def _readable(model: Model, item: Item) -> bool:

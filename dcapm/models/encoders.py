@@ -175,6 +175,7 @@ class TableEncoder(Encoder):
     columns: int
     mean: tuple[float, ...] = (0.0,)  # one value for all columns, or one for each
     std: tuple[float, ...] = (1.0,)
+    names: tuple[str, ...] = ()
     cheap = True
 
     @property
@@ -182,8 +183,14 @@ class TableEncoder(Encoder):
         return (self.columns,)
 
     def __call__(self, content: Any) -> Encoded:
+        if None in content:
+            raise DcapmError(f"column {self.names[content.index(None)]!r} has no value")
         scaled = (np.asarray(content, np.float64) - self.mean) / self.std
         return Encoded(torch.from_numpy(scaled).float())
 
+    def tokens(self, sample: Encoded) -> list[str]:
+        return list(self.names)
+
     def describe(self) -> Any:
-        return None if set(self.mean) == {0} and set(self.std) == {1} else asdict(self)
+        scaling = {"columns": self.columns, "mean": self.mean, "std": self.std}
+        return None if set(self.mean) == {0} and set(self.std) == {1} else scaling

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -40,9 +40,10 @@ class Recipe:
     seed: Seed
     # On planted data: show each sample with two fillers, and penalise the logits' squared gap.
     agreement: Positive | None = None
+    batches: Count | None = None  # an epoch has about so many at least: `batch_size` is cut to fit
 
     def describe(self) -> dict[str, Any]:
-        return {k: v for k, v in asdict(self).items() if k != "agreement" or v}
+        return {k: v for k, v in asdict(self).items() if k not in ("agreement", "batches") or v}
 
 
 # From an epoch and the row numbers of its batches, to those batches.
@@ -90,6 +91,9 @@ def train(
         raise TrainingError(
             "dataset.training.agreement needs planted data and layers=all: set it to null."
         )
+    if recipe.batches:
+        size = min(recipe.batch_size, math.ceil(len(items) / recipe.batches))
+        recipe = replace(recipe, batch_size=size)
 
     def drawn(epoch: int, order: Sequence[Tensor]) -> Iterator[Encoded]:
         shuffled = [items[row] for row in torch.cat(list(order)).tolist()]
@@ -107,7 +111,7 @@ def train(
             network, examples = trained, _rows_of(features)
     elif model.encoder.cheap and not items[0].planted:
         examples = _rows_of(encoded(model, items).inputs)
-    labels = torch.tensor([item.label for item in items])
+    labels = torch.tensor([item.label if item.value is None else item.value for item in items])
     snapshot = Snapshot(unfinished / f"fit-{attempt}")
     loss = _fit(network, trained, examples, labels, recipe, device, snapshot)
     model.network.to(memory_format=torch.contiguous_format)
@@ -157,6 +161,15 @@ def predict(model: Model, items: Sequence[Item], device: torch.device, title: st
             found += batch.target.tolist()
             bar.update(len(inputs))
     return found
+
+
+def r_squared(model: Model, items: Sequence[Item], device: torch.device) -> float | None:
+    """The share of the values' variance that the model explains. None if they have none."""
+    with frozen(model.network), torch.no_grad():
+        found = [_logits(model.network, part, device) for part in batches(model, items, 1024)]
+    values = torch.tensor([item.value for item in items], dtype=torch.float64)
+    error = (torch.cat(found)[:, 0].cpu() - values).square().mean()
+    return float(1 - error / values.var(correction=0)) if len(values.unique()) > 1 else None
 
 
 def _features(
@@ -213,6 +226,8 @@ def _fit(
     if state := snapshot.load():
         restore(trained, optimiser, state)
         step, order, total = int(state["step"]), state["order"], state["total"].to(device)
+    # A quantity's errors count in units of its spread, so that one recipe suits any scale.
+    spread = float(labels.std()) if labels.is_floating_point() else None
     trained.train()
     norms = [layer for layer in trained.modules() if isinstance(layer, nn.BatchNorm1d)]
     with progress("training", steps, initial=step) as bar:
@@ -227,7 +242,8 @@ def _fit(
                 optimiser.param_groups[0]["lr"] = recipe.lr * rate
                 for norm in norms:  # as in LeViT's head: a single row has no statistics
                     norm.train(len(batch.inputs) > 1)
-                loss = _loss(_logits(network, batch, device), labels[rows].to(device), recipe)
+                logits = _logits(network, batch, device)
+                loss = _loss(logits, labels[rows].to(device), recipe, spread)
                 loss.backward()
                 optimiser.step()
                 optimiser.zero_grad()
@@ -240,7 +256,9 @@ def _fit(
     return float(total) / len(labels)
 
 
-def _loss(logits: Tensor, labels: Tensor, recipe: Recipe) -> Tensor:
+def _loss(logits: Tensor, labels: Tensor, recipe: Recipe, spread: float | None) -> Tensor:
+    if spread is not None:
+        return ((logits[:, 0] - labels) / spread).square().mean()
     if not recipe.agreement:
         return nn.functional.cross_entropy(logits, labels)
     gap = nn.functional.mse_loss(logits[::2], logits[1::2])

@@ -99,14 +99,16 @@ def _labels(job: Job) -> list[str]:
 def _accuracy(job: Job, outcome: Outcome) -> list[str]:
     lines = []
     if record := job.model.training:
+        name = "accuracy" if "accuracy" in record else "r_squared"
+        value = "undefined" if record[name] is None else f"{record[name]:.4f}"
         lines.append(
-            f"  Validation accuracy {record['accuracy']:.4f} (n={record['validation']}; trained "
+            f"  Validation {name.replace('r_', 'R ')} {value} (n={record['validation']}; trained "
             f"{record['recipe']['layers']} on {record['examples']})"
         )
         if job.dataset.group_shares:
             lines += group_accuracy(record["groups"], job.dataset.group_shares)
     known = [row for row in outcome.rows if None not in (row["label"], row["predicted"])]
-    if known:
+    if known and not (record and job.dataset.held_out):  # most of those rows trained it
         right = sum(row["label"] == row["predicted"] for row in known)
         lines.append(f"  Accuracy on these samples {right / len(known):.4f} (n={len(known)})")
     if known and job.dataset.group_shares and not record:

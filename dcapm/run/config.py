@@ -27,7 +27,7 @@ class Config:
     seed: Seed
     target: Annotated[int, Range(0)] | str
     labels: str | None  # as typed: a class's name need not be a key that a config can have
-    reference: Literal["paper", "zero", "neutral"]
+    reference: Literal["paper", "zero", "neutral", "mean"]
     output: Literal["softmax", "sigmoid", "value"] | None
     pool_size: Count
     data_dir: str | None
@@ -74,7 +74,8 @@ def read_config(values: dict[str, Any]) -> Config:
     if (labels := values.get("labels")) is not None:  # a YAML file gives a mapping
         settled["labels"] = as_typed(labels)
     if settled.get("reference") == "auto":
-        settled["reference"] = "neutral" if "text_column" in settled["dataset"] else "paper"
+        own = {"csv": "neutral", "table": "mean"}
+        settled["reference"] = own.get(settled["dataset"].get("name"), "paper")
     for group, key in PATHS:  # so that a record means the same in every working folder
         given = (settled.get(group) or {}).get(key)
         path = os.path.expanduser(str(given))

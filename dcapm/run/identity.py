@@ -14,7 +14,7 @@ from torch import Tensor
 
 from dcapm.data.registry import dataset_kind, has_filler
 from dcapm.errors import DcapmError
-from dcapm.features import KINDS, Kind
+from dcapm.features import KINDS, Features, Kind
 from dcapm.hashing import digest
 from dcapm.methods import Method
 from dcapm.methods.registry import load_method
@@ -77,6 +77,8 @@ def specify(config: Config, any_metric: bool = False) -> Spec:
     method = load_method(options.pop("name"), kind, options, config.scale, *where)
     if config.reference == "neutral" and not KINDS[kind].padded:
         raise DcapmError("reference=neutral is a token, so it is for texts. Use paper or zero.")
+    if config.reference == "mean" and KINDS[kind] is not Features:
+        raise DcapmError("reference=mean is each column's, so it is for tables. Use paper or zero.")
     skip = (wanted := dict(wanted)).pop("only_those_that_apply", False)
     known = PLANTED if any_metric or has_filler(config.dataset) else ()
     return Spec(config, kind, method, load_metrics(wanted, kind, config.scale, skip, known))
@@ -96,6 +98,9 @@ def source_of(dataset: Mapping[str, Any], fingerprint: str) -> str:
     """Which data it is. A user's own stays the same data as its files come and go."""
     if not dataset.get("path"):
         return fingerprint
+    if "task" in dataset:  # another label or other columns make a table other data
+        view = [dataset[key] for key in ("label_column", "task", "columns", "drop", "categorical")]
+        return f"{os.path.realpath(dataset['path'])}:{digest(str(view).casefold())[:8]}"
     column = dataset.get("text_column")
     return os.path.realpath(dataset["path"]) + f":{str(column).strip().casefold()}" * bool(column)
 

@@ -77,6 +77,11 @@ class Job:
     @cached_property
     def reference(self) -> Tensor | None:
         """None is the neutral token, which leaves each text its special ones."""
+        if self.config.reference == "mean":
+            rows = [
+                row.double() for row in map(self._decoded, self.dataset.items) if row is not None
+            ]
+            return (sum(rows, torch.zeros(())) / max(len(rows), 1)).float()
         if self.config.reference != "paper":
             return torch.zeros(()) if self.config.reference == "zero" else None
         return self.model.encoder.reference(lambda: encoded(self.model, self._training()).inputs)
@@ -86,14 +91,7 @@ class Job:
         """The training inputs that a method draws its references from."""
         if not self.method.needs_pool:
             return None
-
-        def decoded(item: Item) -> Tensor | None:
-            try:
-                return self.model.encoder(item.read()).inputs
-            except (DcapmError, OSError):
-                return None  # the next one serves as well
-
-        found = self.reading(decoded, in_seeded_order(self._training(), self.config.seed))
+        found = self.reading(self._decoded, in_seeded_order(self._training(), self.config.seed))
         with needing_memory("reading the references", "Lower pool_size."):
             inputs = list(islice((x for x in found if x is not None), self.config.pool_size))
             if len(inputs) > 1:
@@ -102,6 +100,12 @@ class Job:
             f"{self.method.name} draws its references from other samples, and the dataset has "
             "none. Add some, or use method=ig."
         )
+
+    def _decoded(self, item: Item) -> Tensor | None:
+        try:
+            return self.model.encoder(item.read()).inputs
+        except (DcapmError, OSError):
+            return None  # the others serve as well
 
     def _training(self) -> Sequence[Item]:
         return self.dataset.training() if self.dataset.training else self.dataset.items
@@ -129,6 +133,8 @@ class Job:
         return NO_LABEL if label is None else label
 
     def label_name(self, item: Item) -> str | None:
+        if item.value is not None:
+            return f"{item.value:.15g}"
         return None if item.label is None else self.dataset.classes[item.label]
 
     @cached_property

@@ -48,7 +48,7 @@ def prepare(config: Config, loaded: Loaded) -> Job:
     if config.target == "label" and not dataset.classes:
         raise DcapmError(f"target=label, but dataset={config.dataset['name']} has no labels.")
     if dataset.columns:
-        build = partial(build, columns=dataset.columns)
+        build = partial(build, columns=dataset.columns, table=dataset if dataset.header else None)
 
     def load_model() -> Model:
         name = f"{config.dataset['name']}-{config.model['name']}"
@@ -56,7 +56,8 @@ def prepare(config: Config, loaded: Loaded) -> Job:
         model.network.to(device).eval().requires_grad_(False)
         return model
 
-    settings = [config.model, spec.kind, dataset.columns, str(device), data if recipe else None]
+    own = data if recipe or dataset.header else None
+    settings = [config.model, spec.kind, dataset.columns, str(device), own]
     model: Model = once(load_model, *settings)
     # A sample has one label, so a dataset's classes compete.
     output = config.output or model.output or ("softmax" if dataset.classes else None)

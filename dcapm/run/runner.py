@@ -67,6 +67,8 @@ def register(job: Job, store: Store, **more: Any) -> str:
     """Store the job's record, which makes it the last word on its data, network and code."""
     dataset = {"fingerprint": job.dataset.fingerprint, "size": len(job.dataset.items)}
     dataset |= {"source": job.source, "shuffled": job.dataset.shuffled}
+    if job.dataset.header:
+        dataset["columns"] = [column.name for column in job.dataset.header]
     record = {
         "run": job.run,
         "config": job.spec.resolved(),
