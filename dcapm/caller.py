@@ -16,6 +16,7 @@ from dcapm.classifier import Classifier, Precision
 from dcapm.confirm import check_range, check_separate, first_pass, is_channels_last, settled_kind
 from dcapm.errors import DcapmError
 from dcapm.features import Kind, Pixels
+from dcapm.frames import aligned, names_of, unframed
 from dcapm.inputs import Classes, Further, make_batch
 from dcapm.methods import Method
 from dcapm.methods.registry import load_method, require_fitting
@@ -54,6 +55,7 @@ class Caller:
 
     def ours(self, values: Any, maps: bool = False) -> Any:
         """Pictures, or what broadcasts to them, with their channels first. `maps` may have none."""
+        values = aligned(values, self.extras.get("columns"))
         if not self.channels_last or getattr(values, "ndim", 0) < (4 if maps else 1):
             return values
         return torch.as_tensor(values)[(None,) * (4 - values.ndim)].permute(0, 3, 1, 2)
@@ -85,6 +87,7 @@ class Caller:
             )
         if not method.needs_pool:
             return batch
+        pool = aligned(pool, self.extras.get("columns"))
         if getattr(pool, "shape", ())[1:] != (shape := self.given.shape[1:]):
             raise DcapmError(
                 f"{method.name} draws its references from training inputs: pass some as "
@@ -110,7 +113,7 @@ def opened(
     batch_size: int | str,
 ) -> Iterator[Caller]:
     """The model is left as it was."""
-    given, extras = _unpacked(inputs, dict.fromkeys(EXTRAS) | extras)
+    given, extras = _unpacked(*unframed(model, inputs, dict.fromkeys(EXTRAS) | extras))
     network, size = unwrapped(model), convert(Count | Literal["auto"], batch_size, "batch_size")
     output = convert(Output, extras["output"], "output") or output_of(network)
     told = convert(Kind | None, extras["kind"], "kind")
@@ -139,6 +142,8 @@ def opened(
 
 
 def tokens_of(model: nn.Module, inputs: Inputs, given: Tensor) -> list[list[str]] | None:
+    if names := names_of(inputs):
+        return [names] * len(given)
     if encodings := getattr(inputs, "encodings", None):
         return [text.tokens for text in encodings]
     tokenizer = saved_tokenizer(getattr(model, "name_or_path", "")) if _are_ids(given) else None

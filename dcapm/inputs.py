@@ -63,7 +63,7 @@ def make_batch(
     if not inputs.is_floating_point():
         raise DcapmError(f"inputs must be floating-point numbers, not {inputs.dtype}.")
     inputs = inputs.to(torch.promote_types(inputs.dtype, torch.float32))
-    features = shaped(tuple(inputs.shape[1:]))
+    features = getattr(net.network, "FEATURES", shaped)(tuple(inputs.shape[1:]))
     present = removable = inputs.new_ones((), dtype=torch.bool).expand(len(inputs), features.count)
     if shaped.padded:
         present = context.mask.to(inputs.device)
