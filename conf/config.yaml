@@ -14,6 +14,7 @@ samples: {default: 8, smoke: 2, paper: 500}
 seed: 42
 target: predicted  # or label, or a class's number or name
 against: null  # a second class, whose output is taken from the target's
+target_function: null  # or package.module:name, from the model's outputs to one number per input
 labels: null  # the model's class for the data's, as in {neg:NEGATIVE}; or numbers, or order
 # paper: black, zero embeddings or each feature's minimum. zero: for pictures, the mean colour.
 reference: auto  # neutral for your own texts, mean for your own table, and otherwise paper

@@ -47,7 +47,9 @@ def recognised(job: Job) -> Job:
         return job
     store, net = (
         Store.at(job.config.output_dir, True),
-        Classifier(job.model.network, accelerate=False, output=job.net.output),
+        Classifier(
+            job.model.network, accelerate=False, output=job.net.output, function=job.net.function
+        ),
     )
     probing = replace(job, net=net, spec=replace(job.spec, method=Method("probe")))
     batch = probing.batch([], 0, stack([job.model.encoder.probe()]))

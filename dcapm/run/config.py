@@ -27,6 +27,7 @@ class Config:
     seed: Seed
     target: Annotated[int, Range(0)] | str
     against: Annotated[int, Range(0)] | str | None
+    target_function: str | None
     labels: str | None  # as typed: a class's name need not be a key that a config can have
     reference: Literal["paper", "zero", "neutral", "mean"]
     output: Literal["softmax", "sigmoid", "value"] | None
@@ -44,6 +45,8 @@ class Config:
             raise DcapmError(f"shard counts from 0 and must be below shards={self.shards}.")
         if self.against is not None and self.target == "predicted":
             raise DcapmError("against= needs a target= to set against it: a class, or label.")
+        if self.target_function and self.target != "predicted":
+            raise DcapmError("target_function= takes the place of target= and against=.")
         given_labels(self.labels)
 
 

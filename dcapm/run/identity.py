@@ -49,6 +49,7 @@ class Spec:
             [config.seed, config.target, config.reference, config.precision, *_any(config.output)],
             config.pool_size if method.needs_pool else None,
             *_any(config.against is not None and str(config.against)),
+            *_any(config.target_function),
         ]
 
     @cached_property

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from dcapm.batch import NO_LABEL, Batch, Setting
 from dcapm.classifier import Classifier
+from dcapm.confirm import check_separate
 from dcapm.data import Dataset, Item, in_seeded_order
 from dcapm.data.ahead import Found, Given, ahead
 from dcapm.errors import DcapmError, needing_memory
@@ -33,6 +34,7 @@ class Job:
     model: Model
     net: Classifier
     weights: str  # the network's name in the store
+    _separate: bool = False  # whether the target function is confirmed to treat rows alike
 
     @property
     def config(self) -> Config:
@@ -186,6 +188,9 @@ class Job:
         setting = setting or self.setting()
         further = Further(mask, special, against=self.against)
         batch = make_batch(self.net, values, setting, target, self.reference, labels, further)
+        if self.net.function and not self._separate:
+            check_separate(self.net, batch)
+            self._separate = True
         sources = [item.planted for item in items if item.planted]
         if not sources or not any(metric.needs for metric in self.spec.metrics):
             return batch

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,7 @@ from dcapm.run.behaviour import own_code, recognised
 from dcapm.run.config import Config
 from dcapm.run.identity import specify
 from dcapm.run.job import Job
+from dcapm.sources import code_of, imported, name_of
 
 # What the jobs of one sweep share, so that each dataset and model is loaded once.
 Loaded = dict[str, Any]
@@ -34,6 +36,9 @@ def prepare(config: Config, loaded: Loaded) -> Job:
         recipe = None
     require_fitting(spec.method, spec.kind, config.scale)
     own_code(spec)  # imports the user's functions, so that a wrong name stops the job here
+    function = (
+        imported(config.target_function, "target_function") if config.target_function else None
+    )
     device = choose_device(config.device)
     if config.precision == "mixed":
         require_bfloat16(device)
@@ -57,16 +62,20 @@ def prepare(config: Config, loaded: Loaded) -> Job:
         name = f"{config.dataset['name']}-{config.model['name']}"
         model = fine_tuned(build, dataset, recipe, device, name) if recipe else build(None)
         model.network.to(device).eval().requires_grad_(False)
-        return model
+        if not (path := config.target_function):
+            return model
+        # The function counts as the model's last layer, known like a user's own network.
+        code, design = model.code + code_of(path), [model.design, path]
+        return replace(model, classes=[name_of(path)], design=design, code=code, output="value")
 
     own = data if recipe or dataset.header else None
-    settings = [config.model, spec.kind, dataset.columns, str(device), own]
+    settings = [config.model, spec.kind, dataset.columns, str(device), own, config.target_function]
     model: Model = once(load_model, *settings)
     # A sample has one label, so a dataset's classes compete.
     output = config.output or model.output or ("softmax" if dataset.classes else None)
     output = output if config.against is None else contrasted(output)
     how = (config.precision, config.batch_size, True, output)
-    net: Classifier = once(lambda: Classifier(model.network, *how), *settings, how)
+    net: Classifier = once(lambda: Classifier(model.network, *how, function), *settings, how)
     if spec.method.check:
         spec.method.check(net.network)
     return recognised(Job(spec, device, dataset, model, net, model.fingerprint))
