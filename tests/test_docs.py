@@ -17,6 +17,7 @@ from packaging.requirements import Requirement
 from PIL import Image
 from safetensors.torch import save_file
 from skimage.data import chelsea
+from sklearn.datasets import load_diabetes
 
 import dcapm
 from dcapm import cli
@@ -63,9 +64,12 @@ def workplace(tmp_path, monkeypatch):
         (tmp_path / folder).mkdir()
         Image.fromarray(chelsea()).save(tmp_path / folder / "cat.jpg")
     (tmp_path / "reviews.csv").write_text("review\nA fine film.\nDull.\n")
+    load_diabetes(as_frame=True).frame.to_csv(tmp_path / "diabetes.csv", index=False)
+    save_file(torch.nn.Linear(10, 1).state_dict(), tmp_path / "regressor.safetensors")
     (tmp_path / "my_package").mkdir()
     (tmp_path / "my_package" / "nets.py").write_text(
         "from tests.networks import Awkward\ndef Net(): return Awkward(classes=2)\n"
+        "import torch\ndef Regressor(): return torch.nn.Linear(10, 1)\n"
     )
     save_file(Awkward(classes=2).state_dict(), tmp_path / "net.safetensors")
     yield tmp_path
@@ -108,7 +112,7 @@ def test_every_job_of_a_documented_command_passes_its_checks(words, run, monkeyp
 @pytest.mark.slow
 @pytest.mark.parametrize("words", RUNS)
 def test_a_documented_command_runs_at_the_smallest_scale(words, run, workplace, results):
-    own = {"dataset=demo", "dataset=folder", "dataset=csv"}
+    own = {"dataset=demo", "dataset=folder", "dataset=csv", "dataset=table"}
     if not REAL_DATA and any(word.startswith("dataset=") and word not in own for word in words):
         pytest.skip("needs $DCAPM_DATA")
     run(*local(words), "scale=smoke", "samples=2", f"data_dir={REAL_DATA or 'null'}")

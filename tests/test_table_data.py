@@ -141,6 +141,9 @@ def test_a_category_is_one_feature_whatever_its_place_among_the_others(run, resu
     removed = batch.without(torch.tensor([[False, True]] * 3)).inputs
     assert torch.equal(removed[:, 0], batch.inputs[:, 0])
     assert torch.allclose(removed[:, 1], batch.inputs[:, 1].mean(0), atol=1e-6)
+    ablation = prepare(compose([*words, "method=captum", "method.attributor=FeatureAblation"]), {})
+    fall = job.net.score(batch) - job.net.score(batch, removed)
+    assert torch.allclose(ablation.method.explain(job.net, batch).attribution[:, 1], fall, 1e-4)
 
 
 def test_an_own_network_has_its_closed_form_map_before_and_after_an_edit(run, results):

@@ -87,6 +87,8 @@ def attribute(
                 f"Captum's {attributor} failed ({cause(error)}). If its `attribute` lacks an "
                 "argument, add +method.arguments.<name>=..., or in Python arguments={...}."
             ) from error
+        if "feature_mask" in takes:  # Captum repeats a column's value in slots that we then add up
+            found = found / (found.numel() // sample.features.reported(found).numel())
         return _like(found, inputs, grid, attributor).to(inputs)
 
     with turned:
