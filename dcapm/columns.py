@@ -1,5 +1,7 @@
 """A table whose columns take several numbers each, as a category does: (N, columns, slots)."""
 
+from collections.abc import Sequence
+
 from torch import Tensor
 
 from dcapm.features import Features, Mask
@@ -18,6 +20,6 @@ class Columns(Features):
     def reported(self, attribution: Tensor) -> Tensor:
         return self.signed(attribution)
 
-    def mask(self, like: Tensor, size: int | tuple[int, int], share_tokens: bool = False) -> Mask:
+    def mask(self, like: Tensor, size: int | Sequence[int], share_tokens: bool = False) -> Mask:
         cells = Features(self.map_shape).mask(like, size)
         return Mask(cells.shape, lambda values: values.sum(2, keepdim=True), cells.up, cells.down)
