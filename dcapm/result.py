@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from dcapm.report.parts import Shown, state
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from dcapm.report.export import Original
 
 Names = Sequence[str] | Mapping[int, str]
 MOST = 16
@@ -55,17 +58,41 @@ class Result:
         *,
         classes: Names | None = None,
         tokens: Sequence[Sequence[str]] | None = None,
+        signed: bool = True,
     ) -> "Figure":
         """Draw the inputs at `rows`, by default the first 16, in a new pyplot figure.
 
         `classes` names the model's classes, and `tokens` every position of every text.
+        `signed=False` draws magnitudes in the place of what speaks for and against.
         """
         from matplotlib import pyplot
 
         from dcapm.report import plots
 
         title, shown = self._shown(rows, classes, tokens)
+        shown = [sample._replace(signed=signed) for sample in shown]
         return plots.draw(pyplot.figure(), self.kind, shown, title)
+
+    def save(
+        self,
+        folder: str | Path,
+        originals: "Sequence[Original] | None" = None,
+        *,
+        names: Sequence[str] | None = None,
+        classes: Names | None = None,
+        tokens: Sequence[Sequence[str]] | None = None,
+        signed: bool = True,
+    ) -> Path:
+        """Write each input's map as an array and as a picture. Returns the path of their index.
+
+        `originals` are the files or PIL images that were resized to the inputs: overlays take
+        their size. Files are named after `names`, the originals' files or the inputs' numbers.
+        """
+        from dcapm.report.export import export_result
+
+        title, shown = self._shown(range(len(self.attribution)), classes, tokens)
+        shown = [sample._replace(signed=signed) for sample in shown]
+        return export_result(Path(folder).expanduser(), self.kind, title, shown, originals, names)
 
     def _repr_html_(self) -> str:
         from dcapm.report import plots
@@ -97,7 +124,8 @@ class Result:
                 inputs, attribution = inputs.permute(2, 0, 1), attribution.permute(2, 0, 1)
             real = slice(None) if mask is None else mask[row].cpu() != 0
             ids = inputs if inputs.ndim == 1 else torch.arange(length)  # or else their positions
-            words = np.array(tokens[row] if tokens else [f"#{n}" for n in ids.tolist()], object)
+            numbers = [f"#{n}" for n in ids.tolist()] if KINDS[self.kind].padded else []
+            words = np.array(tokens[row] if tokens else numbers, object)
             try:
                 name = str(target if classes is None else classes[target])
             except LookupError:

@@ -9,12 +9,13 @@ from hydra.errors import HydraException
 from omegaconf.errors import OmegaConfBaseException
 
 from dcapm.cli.arguments import composed, reworded
+from dcapm.cli.export import export
 from dcapm.cli.launch import loaded, run_jobs, starting
 from dcapm.cli.usage import usage
 from dcapm.errors import DcapmError, unknown
 from dcapm.version import __version__
 
-COMMANDS = ("tables", "table", "report", "runs")
+COMMANDS = ("tables", "table", "report", "runs", "export")
 
 
 def main() -> None:
@@ -47,7 +48,9 @@ def _print_any_character() -> None:
 
 def _dispatch(arguments: list[str]) -> None:
     first = arguments[0] if arguments else "--run"
-    if first in COMMANDS:
+    if first == "export":
+        export(arguments[1:])
+    elif first in COMMANDS:
         with starting():
             from dcapm.cli.runs import runs, table
             from dcapm.cli.tables import report, tables

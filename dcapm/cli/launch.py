@@ -4,7 +4,7 @@ import atexit
 import gc
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -42,14 +42,19 @@ def starting() -> Iterator[None]:
         gc.set_threshold(*thresholds)
 
 
-def run_jobs(arguments: list[str]) -> None:
+def run_jobs(arguments: list[str], *after: Callable[..., None]) -> None:
+    """Each of `after` is called with every job and its rows."""
+
+    def task(composed: DictConfig) -> None:
+        _job(composed, *after)
+
     sweep = [argument for argument in arguments if argument in ("-m", "--multirun")]
     rest = overrides((argument for argument in arguments if argument not in sweep), bool(sweep))
     sys.argv[1:] = sweep + rest  # Hydra takes no flag between overrides
-    hydra.main(str(CONF), "config", version_base="1.3")(_job)()
+    hydra.main(str(CONF), "config", version_base="1.3")(task)()
 
 
-def _job(composed: DictConfig) -> None:
+def _job(composed: DictConfig, *after: Callable[..., None]) -> None:
     """One run. A failure is left in its log folder, so that the rest of a sweep goes on."""
     context = HydraConfig.get()
     log, arguments = Path(context.runtime.output_dir), " ".join(context.overrides.task)
@@ -62,7 +67,7 @@ def _job(composed: DictConfig) -> None:
             # Swept beside a user's function, a built-in method leaves that its options.
             known = ("power", *read_conf(f"method/{method['name']}"))
             values["method"] = {key: value for key, value in method.items() if key in known}
-        failure = _run(values)
+        failure = _run(values, *after)
     except (DcapmError, OSError, OmegaConfBaseException) as error:
         failure = str(error)
         print(f"Error: {failure}", file=sys.stderr)
@@ -77,7 +82,7 @@ def _job(composed: DictConfig) -> None:
         (log / FAILURE).write_text(f"{arguments}: {failure}", "utf-8")
 
 
-def _run(values: Any) -> str:
+def _run(values: Any, *after: Callable[..., None]) -> str:
     """Returns what failed, if anything did."""
     config = read_config(values)
     with starting():
@@ -86,11 +91,16 @@ def _run(values: Any) -> str:
 
         keep_freed_memory()
         job = prepare(config, loaded)
+    from dcapm.report.page import save_page
     from dcapm.report.sheet import save_sheet
     from dcapm.report.summary import summary
     from dcapm.run.runner import run
 
     outcome = run(job)
-    print(summary(job, outcome, save_sheet(job, outcome.rows)), end="\n\n", flush=True)
+    drawn = save_sheet(job, outcome.rows), save_page(job, outcome.rows)
+    print(summary(job, outcome, *drawn), flush=True)
+    for step in after:
+        step(job, outcome.rows)
+    print(flush=True)
     failed = sum(row["status"] == "failed" for row in outcome.rows)
     return f"{failed} of {len(outcome.rows)} samples failed" if failed else ""

@@ -18,6 +18,7 @@ Examples
   dcapm -m dataset=imagenet method=dcapm method.mask_size=4,8,16,32      a sweep
 
 Commands (each has its own --help)
+  dcapm export    run, then write each sample's map as an array and as a picture
   dcapm runs      list the stored runs
   dcapm table     compare your stored runs in a table
   dcapm tables    run what is missing, then write the paper's tables and figures

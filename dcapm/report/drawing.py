@@ -7,7 +7,8 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from dcapm.report.tokens import HIGHLIGHT, shades
+from dcapm.report.heat import Heat, ceiling
+from dcapm.report.tokens import shades
 
 MAP_CAPTION = "Absolute attribution, 0 to each map's 99th percentile."
 # A character of matplotlib's monospace font and a line of text, in font sizes.
@@ -25,9 +26,7 @@ def draw_picture(axis: Axes, picture: ArrayLike) -> None:
 def draw_map(axis: Axes, importance: ArrayLike, picture: ArrayLike | None = None) -> None:
     """`importance` is (H, W) and not negative. A `picture` shows through in faint grey."""
     heat = np.asarray(importance, float)
-    # A few pixels can hold most of a map, and would leave the rest black.
-    top = np.percentile(heat, 99) or heat.max() or 1
-    colours = colormaps["inferno"](heat / top)[..., :3].transpose(2, 0, 1)
+    colours = colormaps["inferno"](heat / ceiling(heat))[..., :3].transpose(2, 0, 1)
     if picture is not None:
         colours = 0.75 * colours + 0.25 * np.asarray(picture).mean(0)
     draw_picture(axis, colours)
@@ -45,18 +44,19 @@ def wrapped(tokens: Sequence[str], columns: int) -> list[tuple[int, int]]:
 
 
 def draw_tokens(
-    axis: Axes, tokens: Sequence[str], weights: Sequence[float], columns: int, size: float = 9
+    axis: Axes, tokens: Sequence[str], heat: Heat, columns: int, size: float = 9
 ) -> None:
     """A highlighted text from the axes' top left corner, `columns` characters to a line."""
     places = wrapped(tokens, columns)
-    for token, shade, (line, column) in zip(tokens, shades(weights), places, strict=True):
+    fills = zip(map(heat.colour, heat.values), shades(heat.values), strict=True)
+    for token, fill, (line, column) in zip(tokens, fills, places, strict=True):
         axis.annotate(
             token,
             (0, 1),
             (column * CHARACTER * size, -(line + 0.8) * LINE * size),
             xycoords="axes fraction",
             textcoords="offset points",
-            bbox={"boxstyle": "round,pad=0.15", "fc": (HIGHLIGHT, shade), "lw": 0},
+            bbox={"boxstyle": "round,pad=0.15", "fc": fill, "lw": 0},
             family="monospace",
             size=size,
             parse_math=False,

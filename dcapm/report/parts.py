@@ -40,11 +40,13 @@ class Shown(NamedTuple):
     tokens: Sequence[str]
     label: str | None = None
     outline: Any = None  # an array that is true on the real features, or on annotated objects
+    signed: bool = True  # false draws magnitudes, even if the map has signs
 
     @property
     def caption(self) -> str:
+        target = self.target and f"target: {self.target}"
         label = self.label and f"label: {self.label}"
-        return " · ".join(filter(None, (self.name, f"for: {self.target}", label, self.state)))
+        return " · ".join(filter(None, (self.name, target, label, self.state)))
 
 
 def state(status: str, streams: bool, steps: Any, stop_reason: str) -> str:

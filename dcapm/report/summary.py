@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from dcapm.models.labels import tally
+from dcapm.report.sheet import title_of
 from dcapm.report.statistics import estimate
 from dcapm.run.job import Job
 from dcapm.run.runner import Outcome
@@ -15,15 +16,14 @@ from dcapm.scores import spread
 MOST_NAMED, MOST_LABELS = 20, 10
 
 
-def summary(job: Job, outcome: Outcome, sheet: Path | None) -> str:
+def summary(job: Job, outcome: Outcome, sheet: Path | None, page: Path | None = None) -> str:
     config, rows = job.config, outcome.rows
     total = len(job.dataset.items)
     share = f"{len(rows)} of {total} samples"
     if config.samples > total:
         share += f" (samples={config.samples} is more than there are)"
     lines = [
-        f"{job.method.title} on {config.dataset['name']} with {config.model['name']} "
-        f"({job.device.type}, {config.precision}): {share}",
+        f"{title_of(job)} ({job.device.type}, {config.precision}): {share}",
         f"  {_counts(row['status'] for row in rows)}; {outcome.reused} stored already",
         *(f"  Note: {note}" for note in job.notes),
         *_labels(job),
@@ -65,6 +65,7 @@ def summary(job: Job, outcome: Outcome, sheet: Path | None) -> str:
         "Rows": f"{folder / 'rows' / job.run}-*.parquet",
         "Maps": folder / "attributions",
         "Sheet": sheet,
+        "Page": page,
         "Record": folder / "runs" / f"{outcome.record}.json",
         "Weights": job.model.training.get("checkpoint"),
         "Python": f"dcapm.load_results({config.output_dir!r})",
