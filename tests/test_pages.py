@@ -66,10 +66,10 @@ def test_the_page_has_every_sample_by_class_with_mistakes_first(run, folder, tmp
     assert [re.findall(">([^<]*)(?:</h2>|<br>)", each)[:2] for each in classes] == [
         ["right &amp; co", "right &amp; co/z&#39;&amp;lt;.png"],
         ["left", "left/a.png"],
-        ["No label, predicted 1", "loose.png"],
+        ["No label, predicted right &amp; co", "loose.png"],
     ]
     assert [each.count("<img") for each in classes] == [2, 2, 1]
-    assert html.count("mistaken for 0") == 1 and "broken.png" in failed
+    assert html.count("mistaken for left") == 1 and "broken.png" in failed
     assert html.count("<img") == html.count('loading="lazy"') and "against the target" in html
     # Each thumbnail's right half is the map. The mistake is explained as a left one.
     maps = [

@@ -39,7 +39,7 @@ header { position: sticky; top: 0; z-index: 1; padding: .6em 0; background: #fff
 h2 { scroll-margin-top: 3em }
 .cards { display: flex; flex-wrap: wrap; gap: 12px }
 figure { margin: 0; width: {{ 2 * side }}px; font-size: 12px }
-img { display: block; object-fit: contain; background: #eee }
+img { display: block; margin-bottom: 4px; object-fit: contain; background: #eee }
 .mistake img { outline: 3px solid #111 }
 </style>
 <h1>{{ title }}</h1>
@@ -84,6 +84,9 @@ def save_page(job: Job, rows: list[Row]) -> Path | None:
     if job.kind not in OVERLAID or not mapped:
         return None
     names = [name.split(",")[0] for name in job.model.classes]  # without ImageNet's synonyms
+    for ours, number in zip(job.dataset.classes, job.labels, strict=True):
+        if number is not None and names[number] == str(number):  # the model has no name for it
+            names[number] = ours
     groups: dict[Any, list[Row]] = defaultdict(list)
     for row in sorted(mapped, key=lambda row: row["sample_id"]):
         groups[row["predicted"] if row["label_name"] is None else row["label_name"]].append(row)
