@@ -14,7 +14,7 @@ from dcapm.classifier import Precision
 from dcapm.errors import DcapmError
 from dcapm.features import KINDS, Kind
 from dcapm.methods.registry import load_method
-from dcapm.report.parts import Shown, state
+from dcapm.report.parts import Shown, readable, state
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -70,7 +70,7 @@ class Result:
         from dcapm.report import plots
 
         title, shown = self._shown(rows, classes, tokens)
-        shown = [sample._replace(signed=signed) for sample in shown]
+        shown = [sample._replace(signed=signed and sample.signed) for sample in shown]
         return plots.draw(pyplot.figure(), self.kind, shown, title)
 
     def save(
@@ -91,7 +91,7 @@ class Result:
         from dcapm.report.export import export_result
 
         title, shown = self._shown(range(len(self.attribution)), classes, tokens)
-        shown = [sample._replace(signed=signed) for sample in shown]
+        shown = [sample._replace(signed=signed and sample.signed) for sample in shown]
         return export_result(Path(folder).expanduser(), self.kind, title, shown, originals, names)
 
     def _repr_html_(self) -> str:
@@ -117,6 +117,7 @@ class Result:
             raise DcapmError(f"tokens must be {count} lists of {length}, with the padding.")
         method, shown = load_method(self.method, self.kind, self.options), []
         mask, given = self.extras["attention_mask"], self.extras["normalisation"]
+        against = self.extras["against"]
         for row in chosen.tolist():
             inputs, target = self.inputs[row].cpu(), int(self.target[row])
             attribution = self.attribution[row].cpu()
@@ -127,9 +128,10 @@ class Result:
             numbers = [f"#{n}" for n in ids.tolist()] if KINDS[self.kind].padded else []
             words = np.array(tokens[row] if tokens else numbers, object)
             try:
-                name = str(target if classes is None else classes[target])
+                named = [target] if against is None else [target, int(against[row])]
+                name = " against ".join(str(n if classes is None else classes[n]) for n in named)
             except LookupError:
-                raise DcapmError(f"classes must name every class, up to {target}.") from None
+                raise DcapmError(f"classes must name every class, up to {max(named)}.") from None
             sample = Shown(
                 f"input {row}",
                 name,
@@ -137,7 +139,8 @@ class Result:
                 attribution[real],
                 inputs,
                 None if given is None else Normalisation.of(given),
-                words[np.asarray(real) if mask is not None else real].tolist(),
+                readable(words[np.asarray(real) if mask is not None else real].tolist()),
+                signed=not method.one_signed,
             )
             shown.append(sample)
         return method.title + f", {len(shown)} of {count} inputs" * (len(shown) < count), shown

@@ -283,3 +283,11 @@ def test_blur_and_filling_work_along_every_axis(shape):
     ramp = sum(torch.meshgrid(*map(torch.arange, shape), indexing="ij")).double()[None, None]
     hole = functional.pad(torch.ones(1, 1, *(n - 10 for n in shape)), (5, 5) * len(shape)) > 0
     assert_close(impute(ramp * ~hole, hole), ramp)
+
+
+def test_a_picture_names_both_classes_and_shows_only_signs_that_are_the_features():
+    model, inputs = Awkward(), torch.rand(1, 3, 12, 12)
+    for credit, signed in (("evidence", False), ("slope", True)):
+        result = dcapm.explain(model, inputs, "dcapm_plus", 0, against=1, credit=credit, steps=2)
+        (shown,) = result._shown(None, "abc", None)[1]
+        assert (shown.target, shown.signed) == ("a against b", signed)

@@ -43,6 +43,7 @@ def commands(page):
 
 # Two pages add files to the package, and are tested on a wheel that holds those.
 OTHER_PAGES = [page for page in PAGES if page not in ("docs/extending.md", "docs/tables.md")]
+LARGE = "docs/any-model.md"
 RUNS = [
     pytest.param(words, id=" ".join(words)[:60])
     for page in OTHER_PAGES
@@ -76,7 +77,18 @@ def workplace(tmp_path, monkeypatch):
     pyplot.close("all")
 
 
-@pytest.mark.parametrize("page", [page for page in OTHER_PAGES if blocks(page)])
+@pytest.mark.parametrize("last", [1, pytest.param(None, marks=pytest.mark.slow)])
+def test_the_examples_of_other_outputs_run(last, workplace):
+    """All but the first need large models."""
+    Image.fromarray(chelsea()).save("cat_and_dog.jpg")
+    names = {}
+    for code in blocks(LARGE)[:last]:
+        exec(code, names)
+        assert set(names["result"].status) == {"ok"}
+        assert Image.open(re.search(r'savefig\("(.*?)"', code)[1]).width > 300
+
+
+@pytest.mark.parametrize("page", [page for page in OTHER_PAGES if blocks(page) and page != LARGE])
 def test_the_python_examples_run(page, workplace, run, small):
     run(*small, "method=saliency", "metric=diffid", "samples=2")
     (workplace / "out").rename(workplace / "outputs")

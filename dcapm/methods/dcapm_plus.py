@@ -41,6 +41,10 @@ def complete(options: Mapping[str, Any]) -> bool:
     return True
 
 
+def one_signed(options: Mapping[str, Any]) -> bool:
+    return bool(options["ratchet"] and options["credit"] == "evidence")
+
+
 def attribute(
     net: Classifier,
     batch: Batch,

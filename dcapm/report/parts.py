@@ -49,6 +49,11 @@ class Shown(NamedTuple):
         return " · ".join(filter(None, (self.name, target, label, self.state)))
 
 
+def readable(tokens: Sequence[str]) -> list[str]:
+    """Without the marks by which tokenizers stand for a space before a word."""
+    return [str(token).removeprefix("Ġ").removeprefix("▁") or token for token in tokens]
+
+
 def state(status: str, streams: bool, steps: Any, stop_reason: str) -> str:
     return f"{status} map" if status != "ok" else f"{steps} steps, {stop_reason}" * streams
 

@@ -10,7 +10,7 @@ from dcapm.data.pictures import SKIP_MARKER
 from dcapm.features import KINDS
 from dcapm.files import write
 from dcapm.hashing import digest
-from dcapm.report.parts import Shown, state
+from dcapm.report.parts import Shown, readable, state
 from dcapm.report.tokens import token_page
 from dcapm.run.job import Job
 from dcapm.run.provenance import environment
@@ -82,14 +82,16 @@ def shown_of(job: Job, row: Row) -> Shown:
     )
     return Shown(
         row["sample_id"],
-        row["target_name"],
+        row["target_name"]
+        + ("" if job.against is None else f" against {job.model.classes[job.against]}"),
         " · ".join(filter(None, remarks)),
         attribution if sample.attention_mask is None else attribution[sample.attention_mask],
         sample.inputs,
         encoder.normalisation,
-        encoder.tokens(sample),
+        readable(encoder.tokens(sample)),
         row["group"] or label,
         ~item.planted.mask() if item.planted else item.objects() if item.objects else None,
+        not job.method.one_signed,
     )
 
 
