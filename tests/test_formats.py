@@ -15,6 +15,7 @@ from dcapm.cli.tables import opened, paper
 from dcapm.models import mlp
 from dcapm.store import Store
 from dcapm.store.maps import read_scores
+from dcapm.store.measured import read_measured
 from dcapm.study.report import build
 from tests.conftest import ROOT, save_photo
 from tests.test_published import assert_same_numbers, findings
@@ -128,3 +129,26 @@ def test_a_relative_path_of_format_1_is_settled_by_the_first_run(own, run, tmp_p
     monkeypatch.chdir(tmp_path / "photos")
     run("table", out="folder")
     assert set(pd.read_csv("../folder/tables/sweep.csv")["row"]) == {"EG", "IG", "Saliency"}
+
+
+SECOND = ROOT / "tests" / "format2"
+
+
+def test_all_that_format_2_stored_opens():
+    rows = dcapm.load_results(SECOND)
+    assert list(rows["method"]) == ["ig", "ig", "dcapm", "dcapm", "ig", "ig"]
+    assert list(rows["diffid"][::3]) == pytest.approx([0.058100, 0.657591], abs=1e-6)
+    assert rows["gap"][5] == pytest.approx(0.294910, abs=1e-6) and not rows["outdated"].any()
+    sums = [float(dcapm.load_attribution(row, SECOND).sum()) for _, row in rows.iterrows()]
+    assert sums == pytest.approx([-0.5432, -0.2238, 0.0219, 0.1277, -4.5963, -6.3143], abs=1e-4)
+    store = Store(SECOND)
+    assert {len(read_scores(store, key)) for key in rows["attribution"]} == {2}
+    assert len(store.records()) == 4
+    values = read_measured(store, next(SECOND.glob("measured/*.json")))["values"]
+    assert list(values["networks"]["accuracy"]) == [0.9875, 0.9905] and len(values) > 4
+
+
+def test_repeating_a_run_of_format_2_computes_nothing(own, run, work, tmp_path):
+    shutil.copytree(SECOND, tmp_path / "out")
+    assert "2 stored already" in run(*OWN, "method=ig", "samples=2", "target=1", "against=0")
+    assert work() == (0, 0)

@@ -226,7 +226,8 @@ def _end(name: str) -> str:
 
 def _class_title(prefix: str, name: str | None) -> str:
     """Short enough to stand over a picture. ImageNet lists a class's synonyms after a comma."""
-    return f"{prefix}: {name.split(',')[0][:24]}" if name else ""
+    short = (each.split(",")[0][:24] for each in (name or "").split(" against "))
+    return f"{prefix}: {' against '.join(short)}" if name else ""
 
 
 LAYOUTS = {
