@@ -20,7 +20,7 @@ from dcapm.inputs import Classes, Further, make_batch
 from dcapm.methods import Method
 from dcapm.methods.registry import load_method, require_fitting
 from dcapm.names import numbered
-from dcapm.network.embeddings import OnEmbeddings, reads_text
+from dcapm.network.embeddings import OnEmbeddings, looks_up, parameters, reads_text
 from dcapm.network.hooks import frozen
 from dcapm.network.vocabulary import saved_tokenizer
 from dcapm.network.wrappers import ChannelsLast, unwrapped
@@ -39,7 +39,8 @@ EXTRAS = (
     "model_kwargs",
     "kind",
 )
-NOT_INPUTS = ("labels", "label", "offset_mapping", "length", "overflow_to_sample_mapping")
+NOT_INPUTS = ("labels", "label")
+ASIDES = ("offset_mapping", "length", "overflow_to_sample_mapping")  # unless `forward` names them
 Target = Classes | str | Sequence[str] | Function
 
 
@@ -112,6 +113,8 @@ def opened(
     """The model is left as it was."""
     given, extras = _unpacked(inputs, dict.fromkeys(EXTRAS) | extras)
     network, size = unwrapped(model), convert(Count | Literal["auto"], batch_size, "batch_size")
+    unread = {*ASIDES} - {*parameters(network)}
+    extras["keywords"] = {k: v for k, v in extras["keywords"].items() if k not in unread}
     output = convert(Output, extras["output"], "output") or output_of(network)
     told = convert(Kind | None, extras["kind"], "kind")
     if function := target if callable(target) else extras.get("function"):
@@ -128,7 +131,7 @@ def opened(
         first = partial(first_pass, network, given, further)
         if channels_last := told in (None, Pixels.kind) and is_channels_last(given, first):
             network = ChannelsLast(network).eval()
-        elif _are_ids(given) and not _wants_embeddings(network):
+        elif _are_ids(given) and not _wants_embeddings(network, given, further):
             network = network if isinstance(network, OnEmbeddings) else OnEmbeddings(network)
         net = Classifier(
             network, convert(Precision, precision, "precision"), size, True, output, function
@@ -149,9 +152,11 @@ def _are_ids(given: Tensor) -> bool:
     return given.ndim == 2 and given.dtype in (torch.int64, torch.int32) and given.numel() > 0
 
 
-def _wants_embeddings(network: nn.Module) -> bool:
-    """A user's module that offers its embedding layer takes what that gives."""
-    return hasattr(network, "get_input_embeddings") and not reads_text(network)
+def _wants_embeddings(network: nn.Module, ids: Tensor, further: Further) -> bool:
+    """A user's module that offers its embedding layer but does not call it takes its output."""
+    offers = hasattr(network, "get_input_embeddings") and not reads_text(network)
+    first = {name: value[:1] for name, value in further.keywords.items()}
+    return offers and not looks_up(network, ids[:1], {**first, **further.fixed})
 
 
 def _unpacked(inputs: Inputs, extras: dict[str, Any]) -> tuple[Tensor, dict[str, Any]]:

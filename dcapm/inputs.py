@@ -11,7 +11,7 @@ from dcapm.batch import NO_LABEL, Batch, Chance, Context, Setting
 from dcapm.classifier import Classifier
 from dcapm.errors import DcapmError
 from dcapm.features import KINDS, Kind
-from dcapm.network.embeddings import OnEmbeddings, takes
+from dcapm.network.embeddings import OnEmbeddings, parameters, takes
 from dcapm.network.wrappers import plainly
 
 Classes = int | Sequence[int] | Tensor | None
@@ -153,6 +153,13 @@ def _texts(
     if not present.any(1).all():
         raise DcapmError("attention_mask leaves a text with no token.")
     context, on_ids = context.replace(mask=present, ids=ids), isinstance(network, OnEmbeddings)
+    named = parameters(network.model) if on_ids and not (network.alone or present.all()) else {}
+    masks = [name for name in named if "mask" in name]
+    if masks and not {"attention_mask", *context.arguments} & {*masks}:
+        raise DcapmError(
+            f"The model takes no attention_mask, so it would read the padding. Give it its own "
+            f'mask as well: model_kwargs={{"{masks[0]}": ...}}.'
+        )
     if attention is not None and on_ids and takes(network.model, "attention_mask"):
         context.keywords["attention_mask"] = attention.to(inputs.device, copy=True)
     if ids is not None:

@@ -1,6 +1,6 @@
 """From a model's outputs to the number that is explained, and to the one that metrics read."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any, Literal
 
 import torch
@@ -12,26 +12,12 @@ from dcapm.errors import DcapmError
 Output = Literal["softmax", "sigmoid", "value"] | None
 Function = Callable[[Any], Tensor]  # from what a model returns to one number per input
 CAUSAL = ("ForCausalLM", "LMHeadModel")  # how Hugging Face's names end
-SQUASHES = ("SigmoidBackward", "SoftmaxBackward", "LogSoftmaxBackward", "HardsigmoidBackward")
-# Steps that leave the values as they are, or nearly.
-CARRIERS = (
-    "ToCopy",
-    "View",
-    "UnsafeView",
-    "Reshape",
-    "Squeeze",
-    "Unsqueeze",
-    "Clone",
-    "Clamp",
-    "Slice",
-    "Select",
-    "Alias",
-    "Cat",
-    "Mean",
-    "Stack",
-    "Log",
-    "Exp",
-)
+SQUASHES = {"Sigmoid", "LogSigmoid", "Hardsigmoid", "Softmax", "LogSoftmax"}
+HEADS = {"Addmm", "Mm", "Mv", "Bmm", "Linear", "Convolution"}
+# Steps that leave the values as they are, or only scale, average or rearrange them.
+CARRIERS = {"ToCopy", "View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Clone", "Alias"}
+CARRIERS |= {"Clamp", "Slice", "Select", "Cat", "Stack", "Log", "Exp"}
+CARRIERS |= {"Mean", "Sum", "Add", "Rsub", "Mul", "Div"}
 
 
 def pick(values: Tensor, classes: Tensor) -> Tensor:
@@ -118,14 +104,20 @@ class Reader:
         return output
 
     def _learn(self, output: Any) -> None:
-        """The logits are the output that the others lead to."""
-        found = {k: v for k, v in _candidates(output).items() if not squashed(v)}
-        last = [k for k, v in found.items() if not any(_leads(v, w) for w in found.values())]
-        if len(last) != 1:
-            shapes = ", ".join(f"{k}: {tuple(v.shape)}" for k, v in _candidates(output).items())
+        """The logits are the one row of numbers per input that leads to no other output."""
+        every = _candidates(output)
+        found = {k: v for k, v in every.items() if not any(_echoes(v, w) for w in every.values())}
+        rows = {k: v for k, v in found.items() if v.ndim and v.shape[2:].numel() == 1}
+        # A single number is a loss, unless `.squeeze()` may have dropped a batch of one.
+        others = [v for v in found.values() if v.ndim or any(len(r) == 1 for r in rows.values())]
+        last = [k for k, v in rows.items() if not any(_leads(v, w) for w in others)]
+        if len(last) != 1 or not _is_head(rows[last[0]], others):
+            shapes = ", ".join(f"{k}: {tuple(v.shape)}" for k, v in every.items())
             raise DcapmError(
-                f"The model returns several outputs that may be its logits ({shapes}). Wrap it in "
-                'a module that returns one of them, or return a dict with the key "logits".'
+                f"The model returns several outputs, and it is not clear that one is its logits "
+                f"({shapes}). Name the number to explain, as in target=lambda outputs: "
+                f"outputs[{next(iter(rows or every))!r}][:, 1], or return a dict with the key "
+                '"logits".'
             )
         (self.key,) = last
 
@@ -146,8 +138,24 @@ def _candidates(output: Any) -> dict[Any, Tensor]:
     if not isinstance(output, Mapping | tuple | list):
         return {None: output}
     pairs = output.items() if isinstance(output, Mapping) else enumerate(output)
-    tensors = {k: v for k, v in pairs if isinstance(v, Tensor) and v.is_floating_point()}
-    return {k: v for k, v in tensors.items() if v.ndim == 2} or tensors
+    return {k: v for k, v in pairs if isinstance(v, Tensor) and v.is_floating_point()}
+
+
+def _echoes(output: Tensor, logits: Tensor) -> bool:
+    """Whether it is just their probabilities, or the logarithms of those."""
+    if output is logits or output.numel() != logits.numel() or not squashed(output):
+        return False
+    forms = (logits.sigmoid(), logits.softmax(-1), logits.log_softmax(-1))
+    coarse = min(output.element_size(), logits.element_size()) < 4
+    return any(agree(form.flatten(), output.flatten(), coarse) for form in forms)
+
+
+def _is_head(output: Tensor, others: list[Tensor]) -> bool:
+    """A head narrows what leads to it with weights. A decoder widens, and a pooler ends in tanh."""
+    before = [other for other in others if _leads(other, output)]
+    narrows = all(other.numel() > output.numel() or squashed(other) for other in before)
+    rows = {other.grad_fn for other in before if other.ndim == 2}  # their heads are not its own
+    return not before or (narrows and _last_steps(output, rows) <= HEADS | SQUASHES)
 
 
 def _leads(first: Tensor, second: Tensor) -> bool:
@@ -157,10 +165,29 @@ def _leads(first: Tensor, second: Tensor) -> bool:
 
 
 def squashed(output: Tensor) -> bool:
-    """Whether its last real step is a sigmoid or a softmax."""
-    node: Any = output.grad_fn
-    while node is not None and not node.name().startswith(SQUASHES):
-        if not node.name().startswith(tuple(f"{name}Backward" for name in CARRIERS)):
-            return False
-        node = node.next_functions[0][0]
-    return node is not None
+    """Whether all its last real steps are sigmoids or softmaxes."""
+    steps = _last_steps(output)
+    return bool(steps) and steps <= SQUASHES
+
+
+def _last_steps(output: Tensor, stops: Container[Any] = ()) -> set[str]:
+    def name(node: Any) -> str:
+        return str(node.name().partition("Backward")[0]) if node else ""
+
+    def sources(node: Any) -> list[Any]:
+        return [source for source, _ in node.next_functions if source]
+
+    steps, seen, waiting = set(), set(), [output.grad_fn] if output.grad_fn else []
+    while waiting:
+        node = waiting.pop()
+        below = node.next_functions[-1][0] if name(node) in ("Reciprocal", "Div") else None
+        if node in stops:
+            steps.add("Output")
+        elif name(below) in ("Add", "Sum") and {*map(name, sources(below))} == {"Exp"}:
+            steps.add("Sigmoid")  # written out, or a softmax
+        elif name(node) not in CARRIERS:
+            steps.add(name(node))
+        elif node not in seen:
+            seen.add(node)
+            waiting += sources(node)
+    return steps

@@ -5,27 +5,26 @@ more from the ids than their embeddings. Only what its embedding layers give is 
 """
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from dcapm.batch import Context
 from dcapm.errors import DcapmError, cause, out_of_memory
-from dcapm.network.hooks import frozen
-from dcapm.network.routes import Routes, embed, find_routes, substituted
+from dcapm.network.hooks import frozen, watching
+from dcapm.network.routes import REMEDY, OtherIdsError, Routes, embed, find_routes, substituted
 from dcapm.network.vocabulary import Vocabulary, vocabulary_of
+from dcapm.network.vocabulary import reads_text as reads_text
+from dcapm.network.wrappers import plainly
 from dcapm.objective import Reader, agree, continues_text
 
 LAST_ONLY = {"logits_to_keep": 1, "use_cache": False}  # spares a language model work
 MOST_WORDS = 4096  # to take a mean over
-
-
-def reads_text(network: nn.Module) -> bool:
-    return getattr(network, "main_input_name", None) == "input_ids"
 
 
 class OnEmbeddings(nn.Module):
@@ -37,6 +36,7 @@ class OnEmbeddings(nn.Module):
         self.routes: Routes = {}
         self.read = Reader()
         self._ignores_padding: bool | None = None
+        self._reorders = False  # whether its embedding layers see the texts in another order
         if tokenizer is not None:
             self.vocabulary = vocabulary_of(model, tokenizer)
 
@@ -86,17 +86,35 @@ class OnEmbeddings(nn.Module):
         return False
 
     def _logits(self, context: Context, points: Tensor | None) -> Tensor:
+        if len(context) == 1 or points is None:
+            return self._pass(context, points)
+        if not self._reorders:
+            with suppress(OtherIdsError):
+                return self._pass(context, points)
+        # Equal ids may have different points, so only a text on its own is sure to get its own.
+        self._reorders = True
+        return torch.cat(list(map(self._pass, context.split(1), points.split(1))))
+
+    def _on_ids(self, ids: Tensor, /, **arguments: Any) -> Any:
+        first = next(iter(parameters(self.model).values()), None)
+        if first and first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD):
+            return self.model(input_ids=ids, **arguments)
+        return self.model(ids, **arguments)
+
+    def _pass(self, context: Context, points: Tensor | None) -> Tensor:
         arguments = context.arguments
         if self.continues:
-            arguments |= {name: v for name, v in LAST_ONLY.items() if _names(self.model, name)}
+            arguments |= {
+                name: v for name, v in LAST_ONLY.items() if name in parameters(self.model)
+            }
 
         def whole(points: Tensor | None) -> Any:
             if context.ids is None:
                 return self.model(inputs_embeds=points, **arguments)
             if points is None:
-                return self.model(context.ids, **arguments)
-            with substituted(self.model, self.routes, points, context.mask):
-                return self.model(context.ids, **arguments)
+                return self._on_ids(context.ids, **arguments)
+            with substituted(self.model, self.routes, points, context.ids, context.mask):
+                return self._on_ids(context.ids, **arguments)
 
         def call(points: Tensor | None) -> Any:
             return whole(points)[0][:, -1] if self.continues else whole(points)
@@ -113,9 +131,10 @@ class OnEmbeddings(nn.Module):
         lengths = context.mask.sum(1)
         texts = context[sorted({int(lengths.argmin()), int(lengths.argmax())})]
         # A decoder without a pad token takes no batch, so its user has only the texts alone.
-        self.alone |= self.continues or (_lacks_pad(self.model) and len(context) > 1)
+        self.alone |= self.continues or (bool(_without_pad(self.model)) and len(context) > 1)
         if not self.routes:
-            longest = context[[int(lengths.argmax())]]
+            words = (context.mask & ~self.special(context, context.mask)).sum(1)
+            longest = context[[int(words.argmax())]]
             self._find_routes(_only(longest.mask, longest, None)[0] if self.continues else longest)
         own = [
             self._logits(*(_only(t.mask, t, None) if self.alone else (t, None)))
@@ -132,21 +151,26 @@ class OnEmbeddings(nn.Module):
     def _find_routes(self, text: Context) -> None:
         ids: Any = text.ids
         # Words that surely have no other role, such as marking padding or the place to read.
-        words = text.mask & ~self.special(text, ids) & (ids != ids.max()) & (ids != 0)
+        plain = text.mask & ~self.special(text, ids)
+        words = plain & (ids != ids.max()) & (ids != 0)
         inside = text.mask.cumsum(1)
         words &= (inside > 1) & (inside < inside.max()) & ((ids == ids.T).sum(0) == 1)
         swapped = int(words.sum()) > 1
         other = ids.masked_scatter(words, ids[words].roll(1))
         if not swapped:  # a short text: its highest id becomes a lower word's
             top = int(ids.max())
+            tables = (m for m in self.model.modules() if isinstance(m, nn.Embedding))
+            spare = 0 if top and any(len(m.weight) == top + 1 for m in tables) else top + 1
             lower = (
                 n
-                for n in (*range(top - 1, 0, -1)[:99], top + 1)
+                for n in (*range(top - 1, 0, -1)[:99], spare, top + 1)
                 if n not in self.vocabulary.special
             )
             other = ids.masked_fill(ids == top, next(lower, top + 2))
         try:
-            routes = find_routes(self.model, partial(self.model, **text.arguments), ids, other)
+            routes = find_routes(
+                self.model, partial(self._on_ids, **text.arguments), ids, other, plain
+            )
         except (TypeError, IndexError, RuntimeError) as error:
             if out_of_memory(error):
                 raise
@@ -158,7 +182,8 @@ class OnEmbeddings(nn.Module):
         if not routes:
             raise DcapmError(
                 "Whole numbers are taken as token ids, and no nn.Embedding of the model looks "
-                "these up, or a scripted model hides it. Other inputs must be float32 or float64."
+                "these up, or a scripted, traced or exported model hides it. Other inputs must be "
+                "float32 or float64."
             )
         self.routes = routes
         theirs = self._logits(text.replace(ids=other), None) if swapped else None
@@ -167,8 +192,13 @@ class OnEmbeddings(nn.Module):
         ):
             raise DcapmError(
                 "The model reads its words in more ways than through nn.Embedding, or is random in "
-                "eval mode. Explain a module that takes (embeddings, attention_mask)."
+                f"eval mode. {REMEDY}"
             )
+        # A sort may swap texts of one length, which no pass shows while their ids are equal.
+        if not reads_text(self.model):
+            pair = text[[0, 0]].replace(ids=torch.cat([ids, other]))
+            with suppress(RuntimeError, ValueError):  # it may take only the user's batch
+                self._logits(pair, self._vectors(pair.ids))
 
     def special(self, context: Context, points: Tensor) -> Tensor:
         """(N, T): true for the tokenizer's special tokens."""
@@ -193,21 +223,36 @@ class OnEmbeddings(nn.Module):
         return nn.functional.normalize(words.mean(0), dim=0) * words.norm(dim=1).median()
 
     def _vectors(self, ids: Any) -> Tensor:
+        if self.routes and ids.ndim == 1:  # a layer of the user's own may need a batch
+            return self._vectors(ids[:, None])[:, 0]
         if self.routes:
             return embed(self.model, self.routes, ids)
         vectors: Tensor = self.model.get_input_embeddings()(ids)
         return vectors
 
 
-def takes(model: nn.Module, keyword: str) -> bool:
+def parameters(model: nn.Module) -> Mapping[str, inspect.Parameter]:
     with suppress(ValueError):  # a scripted method has no signature
-        given = inspect.signature(model.forward).parameters
-        return keyword in given or any(each.kind is each.VAR_KEYWORD for each in given.values())
-    return True
+        return inspect.signature(model.forward).parameters
+    return {}
 
 
-def _names(model: nn.Module, keyword: str) -> bool:
-    return keyword in inspect.signature(model.forward).parameters
+def takes(model: nn.Module, keyword: str) -> bool:
+    given = parameters(model)
+    return not given or keyword in given or any(p.kind is p.VAR_KEYWORD for p in given.values())
+
+
+def looks_up(model: Any, ids: Tensor, arguments: Mapping[str, Any]) -> bool:
+    """Whether a module that offers its embedding layer calls that itself, when given ids."""
+    layer, calls = model.get_input_embeddings(), []
+    mask = {"attention_mask": torch.ones_like(ids)} if takes(model, "attention_mask") else {}
+    layers = layer.modules() if isinstance(layer, nn.Module) else []
+    home = next(model.parameters(), ids).device
+    named = tree_map_only(Tensor, lambda value: value.to(home), {**mask, **arguments})
+    # One that takes embeddings may fail on ids in any way.
+    with watching(layers, lambda *_: calls.append(True)), plainly(), suppress(Exception):
+        model(ids.to(home), **named)
+    return bool(calls)
 
 
 def _at(points: Tensor | None, rows: Any) -> Tensor | None:
@@ -227,17 +272,20 @@ def _only(kept: Tensor, context: Context, points: Tensor | None) -> tuple[Contex
     )
 
 
-def _lacks_pad(model: nn.Module) -> bool:
-    return reads_text(model) and getattr(model.config, "pad_token_id", 0) is None
+def _without_pad(model: nn.Module) -> list[Any]:
+    """The configs that lack a pad token: its own, or that of a classifier which it wraps."""
+    readers = (m for m in model.modules() if m is model or "ForSequence" in type(m).__name__)
+    configs = [m.config for m in readers if reads_text(m)]
+    return [config for config in configs if getattr(config, "pad_token_id", 0) is None]
 
 
 @contextmanager
-def _any_batch(model: Any) -> Iterator[None]:
+def _any_batch(model: nn.Module) -> Iterator[None]:
     """With a pad token that never occurs, a decoder takes a batch and reads each last token."""
-    if lacking := _lacks_pad(model):
-        vars(model.config)["pad_token_id"] = -1
+    for config in (lacking := _without_pad(model)):
+        vars(config)["pad_token_id"] = -1
     try:
         yield
     finally:
-        if lacking:
-            vars(model.config)["pad_token_id"] = None
+        for config in lacking:
+            vars(config)["pad_token_id"] = None

@@ -6,29 +6,81 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+
+from dcapm.errors import DcapmError
 
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 FULL = "_is_full_backward_hook"  # a layer takes backward hooks of one kind only
+LIBRARIES = ("torch", "transformers", "timm")  # whose `train` changes no weight
 _LEFT: WeakKeyDictionary[nn.Module, list[Any]] = WeakKeyDictionary()
 
 
 @contextmanager
 def frozen(network: nn.Module) -> Iterator[None]:
     """Eval mode and no weight gradients, whatever grad mode the caller is in."""
-    modes = [(layer, layer.training) for layer in network.modules()]
+    # A module that went through torch.jit.freeze has no mode.
+    modes = [(layer, getattr(layer, "training", False)) for layer in network.modules()]
     trainable = [weight for weight in network.parameters() if weight.requires_grad]
+    homes = {f.__module__.split(".")[0] for m, _ in modes for f in (type(m).train, type(m).eval)}
     try:
-        network.eval()
-        for weight in trainable:
-            weight.requires_grad_(False)
-        with torch.inference_mode(False), torch.no_grad():
+        with torch.inference_mode(False), torch.no_grad(), ExitStack() as undo:
+            if any(training for _, training in modes) and homes - set(LIBRARIES):
+                _eval_for_now(network, undo)
+            else:
+                network.eval()
+            for layer, _ in modes:
+                _hold_still(layer, undo)
+            for weight in trainable:
+                weight.requires_grad_(False)
             yield
     finally:
         for layer, training in modes:
             layer.training = training
         for weight in trainable:
             weight.requires_grad_(True)
+
+
+def _eval_for_now(network: nn.Module, undo: ExitStack) -> None:
+    """A user's `eval` may change weights and attributes, as LoRA layers do when they merge."""
+    held = (t for m in network.modules() for t in (vars(m), m._parameters, m._buffers, m._modules))
+    tables: list[Any] = [(table, dict(table)) for table in held if isinstance(table, dict)]
+    tensors = (t for t in (*network.parameters(), *network.buffers()) if not is_lazy(t))
+    values = [(t, t.to("cpu", copy=True)) for t in tensors if t.layout == torch.strided]
+    network.eval()
+    for table, old in tables:
+        undo.callback(table.update, {k: v for k, v in old.items() if table.get(k) is not v})
+        for added in table.keys() - old.keys():
+            undo.callback(table.pop, added, None)
+    for tensor, value in values:
+        if not torch.equal(tensor.cpu(), value):
+            undo.callback(_put_back, tensor, value)
+
+
+def _hold_still(layer: Any, undo: ExitStack) -> None:
+    """Some layers change even in eval mode: `max_norm` shortens vectors, and observers learn."""
+    changing = (
+        [layer.weight] if getattr(layer, "max_norm", None) and hasattr(layer, "weight") else []
+    )
+    if type(layer).__module__.startswith("torch.ao.quantization"):
+        changing += layer.buffers(recurse=False)
+    for tensor in changing:
+        undo.callback(_put_back, tensor, tensor.clone())
+    if isinstance(layer, torch.ao.quantization.FakeQuantize) and layer.observer_enabled.any():
+        lowest = getattr(layer.activation_post_process, "min_val", torch.zeros(1))
+        if not lowest.isfinite().any():
+            raise DcapmError(
+                "The model's quantisation has no ranges yet. Run it on some data first."
+            )
+        layer.disable_observer()
+
+
+def _put_back(tensor: Tensor, value: Tensor) -> None:
+    if tensor.shape == value.shape:
+        tensor.data.copy_(value)
+    else:
+        tensor.data = value.to(tensor.device)
 
 
 @contextmanager

@@ -2,16 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from dcapm.errors import DcapmError
-from dcapm.network.hooks import watching
+from dcapm.objective import agree
 
 Call = tuple[str, int]  # a layer's name, and which of its calls in one pass
+REMEDY = "Explain a module that takes (embeddings, attention_mask)."
 
 
 class Route(NamedTuple):
@@ -23,6 +24,16 @@ class Route(NamedTuple):
 Routes = Mapping[Call, Route]
 
 
+class OtherIdsError(DcapmError):
+    """A layer got other ids than the model, as when that sorts its texts by length."""
+
+    def __init__(self, layer: str) -> None:
+        super().__init__(
+            f"The model's {layer} looks up numbers that it makes from the token ids, or a part of "
+            f"them such as one column, so they have no one embedding. {REMEDY}"
+        )
+
+
 @contextmanager
 def _calls(model: nn.Module, seen: Callable[[Call, Any, Tensor, Any], Any]) -> Iterator[None]:
     kinds = (nn.Embedding, nn.EmbeddingBag)
@@ -31,19 +42,25 @@ def _calls(model: nn.Module, seen: Callable[[Call, Any, Tensor, Any], Any]) -> I
     }
     counts: Counter[nn.Module] = Counter()
 
-    def hook(layer: nn.Module, args: tuple[Any, ...], output: Any) -> Any:
+    def hook(layer: nn.Module, args: tuple[Any, ...], named: dict[str, Any], output: Any) -> Any:
         counts[layer] += 1
-        if args and isinstance(args[0], Tensor) and not args[0].is_floating_point():
-            return seen((names[layer], counts[layer]), layer, args[0], output)
+        given = next(iter((*args, *named.values())), None)
+        if isinstance(given, Tensor) and not given.is_floating_point():
+            return seen((names[layer], counts[layer]), layer, given, output)
 
-    with watching(names, after=hook):
+    with ExitStack() as stack:
+        for layer in names:
+            stack.enter_context(layer.register_forward_hook(hook, with_kwargs=True))
         yield
 
 
 def find_routes(
-    model: nn.Module, call: Callable[[Tensor], Any], ids: Tensor, other: Tensor
+    model: nn.Module, call: Callable[[Tensor], Any], ids: Tensor, other: Tensor, words: Tensor
 ) -> Routes:
-    """From passes on two texts, each (1, T). A table of positions gives the same in both."""
+    """From passes on two texts, each (1, T). A table of positions gives the same in both.
+
+    `words` is true where a token must be looked up: padding may be cut off before.
+    """
 
     def looked_up(text: Tensor) -> dict[Call, tuple[Tensor, Tensor]]:
         found = {}
@@ -53,7 +70,8 @@ def find_routes(
 
     def holds(given: Tensor, text: Tensor, shift: int) -> bool:
         length = min(given.numel() - shift, text.numel())
-        return torch.equal(given.flatten()[shift : shift + length].long(), text[0, :length].long())
+        part = given.flatten()[shift : shift + length]
+        return length > 0 and torch.equal(part.long(), text[0, :length].long())
 
     first, second = looked_up(ids), looked_up(other)
     routes: dict[Call, Route] = {}
@@ -65,12 +83,18 @@ def find_routes(
         shifts = [s for s in (0, 1) if holds(given, ids, s) and holds(second[key][0], other, s)]
         bagged = isinstance(layer, nn.EmbeddingBag)
         if not shifts or (bagged and (given.shape != ids.shape or shifts[0])):
-            raise DcapmError(
-                f"The model's {key[0]} looks up numbers that it makes from the token ids, so they "
-                "have no one embedding. Explain a module that takes (embeddings, attention_mask)."
-            )
+            raise OtherIdsError(key[0])
         turned = given.ndim == 2 and len(given) > 1
         routes[key] = Route(turned, shifts[0], tables.setdefault(layer.weight, key[0]))
+    if not routes:
+        return routes
+    if words[:, max(first[key][0].numel() - route.shift for key, route in routes.items()) :].any():
+        raise OtherIdsError(next(iter(routes))[0])
+    if not agree(embed(model, routes, ids)[0], embed(model, routes, ids.T)[:, 0]):
+        raise DcapmError(
+            "The model's embedding layer gives a word another vector at each position. Add the "
+            "positions outside of that layer."
+        )
     return routes
 
 
@@ -86,7 +110,9 @@ def embed(model: nn.Module, routes: Routes, ids: Tensor) -> Tensor:
 
 
 @contextmanager
-def substituted(model: nn.Module, routes: Routes, points: Tensor, real: Tensor) -> Iterator[None]:
+def substituted(
+    model: nn.Module, routes: Routes, points: Tensor, ids: Tensor, real: Tensor
+) -> Iterator[None]:
     """A pass in which the `real` tokens (N, T) have `points` for their vectors."""
     widths = {name: layer.weight.shape[1] for name, layer in _tables(model, routes).items()}
     sizes = list(widths.values()) if len(widths) > 1 else [points.shape[2]]
@@ -95,6 +121,12 @@ def substituted(model: nn.Module, routes: Routes, points: Tensor, real: Tensor) 
     def swap(key: Call, layer: Any, given: Tensor, output: Tensor) -> Tensor | None:
         if not (route := routes.get(key)):
             return None
+        if given.numel() % len(real):
+            raise OtherIdsError(key[0])
+        seen = (given.T if route.turned else given.reshape(len(real), -1))[:, route.shift :]
+        length = min(seen.shape[1], ids.shape[1])
+        if len(seen) != len(ids) or (seen[:, :length] != ids[:, :length])[real[:, :length]].any():
+            raise OtherIdsError(key[0])
         if isinstance(layer, nn.EmbeddingBag):
             return _bag(
                 layer, given, parts[route.table].where(real[..., None], layer.weight[given])

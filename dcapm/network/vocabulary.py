@@ -13,8 +13,13 @@ class Vocabulary(NamedTuple):
     mask: int | None
 
 
+def reads_text(network: nn.Module) -> bool:
+    return getattr(network, "main_input_name", None) == "input_ids"
+
+
 def vocabulary_of(model: Any, tokenizer: Any = None) -> Vocabulary:
     """From the tokenizer, or the one saved with the model; failing that, from the model itself."""
+    model = next(filter(reads_text, model.modules()), model)  # it may be in a user's wrapper
     if tokenizer is None:
         tokenizer = saved_tokenizer(getattr(model, "name_or_path", ""))
     source = getattr(model, "config", None) if tokenizer is None else tokenizer

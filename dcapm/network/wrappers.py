@@ -13,11 +13,9 @@ from torch.utils.checkpoint import CheckpointFunction
 
 from dcapm.errors import DcapmError
 
-LIBRARIES = ("torch", "transformers", "timm")  # whose `train` changes no weight
-
 
 def unwrapped(model: Any) -> nn.Module:
-    """The model inside its wrappers. A copy, if explaining could not leave it as it is."""
+    """The model inside its wrappers. A copy, if its tensors cannot enter a graph."""
     model = model.module() if isinstance(model, torch.export.ExportedProgram) else model
     if not isinstance(model, nn.Module):
         raise DcapmError(f"model must be a torch.nn.Module, not a {type(model).__name__}.")
@@ -29,10 +27,7 @@ def unwrapped(model: Any) -> nn.Module:
         return Exported(model)
     layers = list(model.modules())
     held = (v for m in layers for d in (m._parameters, m._buffers, vars(m)) for v in d.values())
-    # Tensors made under inference_mode cannot enter a graph, and LoRA layers merge in `eval()`.
-    homes = {f.__module__.partition(".")[0] for m in layers for f in (type(m).train, type(m).eval)}
-    merges = any(layer.training for layer in layers) and homes - set(LIBRARIES)
-    if merges or any(isinstance(value, Tensor) and value.is_inference() for value in held):
+    if any(isinstance(value, Tensor) and value.is_inference() for value in held):
         with torch.inference_mode(False):
             # Computed tensors, as under weight_norm, refuse to be copied, and are made anew anyway.
             computed = (v for m in layers for v in vars(m).values() if isinstance(v, Tensor))
@@ -41,7 +36,7 @@ def unwrapped(model: Any) -> nn.Module:
 
 
 class Exported(nn.Module):
-    """Its mode is fixed, and so is its batch's size unless that was declared dynamic."""
+    """Its mode is fixed, and so are the sizes that its batch may have."""
 
     def __init__(self, program: Any) -> None:
         super().__init__()
@@ -50,18 +45,22 @@ class Exported(nn.Module):
         if any("batch_norm" in str(n.target) and n.args[5:6] == (True,) for n in nodes):
             raise DcapmError("The model was exported in train mode. Call eval() before the export.")
         size = next(node for node in nodes if node.op == "placeholder").meta["val"].shape[0]
-        self.size = size if isinstance(size, int) else None
+        self.least = self.most = size
+        if not isinstance(size, int):
+            allowed = size.node.shape_env.bound_sympy(size.node.expr)
+            self.least, self.most = int(allowed.lower), int(min(allowed.upper, sys.maxsize))
 
     def train(self, mode: bool = True) -> "Exported":
         return self
 
     def forward(self, inputs: Tensor, **more: Tensor) -> Any:
-        if not self.size:
+        if self.least <= len(inputs) <= self.most:
             return self.program(inputs, **more)
-        filled = torch.arange(-(-len(inputs) // self.size) * self.size).clamp(max=len(inputs) - 1)
+        size = self.least if len(inputs) < self.least else self.most
+        filled = torch.arange(-(-len(inputs) // size) * size).clamp(max=len(inputs) - 1)
         parts = [
             self.program(inputs[rows], **{name: value[rows] for name, value in more.items()})
-            for rows in filled.split(self.size)
+            for rows in filled.split(size)
         ]
         return tree_map(lambda *each: torch.cat(each)[: len(inputs)], *parts)
 
@@ -81,6 +80,10 @@ class ChannelsLast(nn.Module):
 def plainly() -> Iterator[None]:
     """Compiled parts run as written, and checkpoints of the older kind let gradients through."""
     with ExitStack() as stack:
+        # Without gradients, attention's fast path gives padding other values than with them.
+        mha = torch.backends.mha
+        stack.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
+        mha.set_fastpath_enabled(False)
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         if "apply" not in vars(CheckpointFunction):
