@@ -151,11 +151,11 @@ def _echoes(output: Tensor, logits: Tensor) -> bool:
 
 
 def _is_head(output: Tensor, others: list[Tensor]) -> bool:
-    """A head narrows what leads to it with weights. A decoder widens, and a pooler ends in tanh."""
+    """A pooler ends in tanh, and a decoder widens what may be the logits themselves."""
     before = [other for other in others if _leads(other, output)]
-    narrows = all(other.numel() > output.numel() or squashed(other) for other in before)
+    decodes = any(v.numel() <= output.numel() and _last_steps(v) & HEADS for v in before)
     rows = {other.grad_fn for other in before if other.ndim == 2}  # their heads are not its own
-    return not before or (narrows and _last_steps(output, rows) <= HEADS | SQUASHES)
+    return not before or (not decodes and _last_steps(output, rows) <= HEADS | SQUASHES)
 
 
 def _leads(first: Tensor, second: Tensor) -> bool:

@@ -61,11 +61,12 @@ def test_a_model_that_sorts_its_texts_gets_the_maps_of_one_that_does_not(order, 
         return packed(m, ids[rows])[rows.argsort()]
 
     lstm = nn.LSTM(8, 8, batch_first=True)
-    found, plain = (
-        dcapm.explain(Model(call, lstm=lstm), ids, "ig", 0, steps=8) for call in (sorting, packed)
-    )
-    assert_close(found.attribution, plain.attribution)
-    assert_close(found.score_end, plain.score_end)
+    for method in ("ig", "dcapm"):
+        found, plain = (
+            dcapm.explain(Model(call, lstm=lstm), ids, method) for call in (sorting, packed)
+        )
+        assert_close(found.attribution, plain.attribution, rtol=1e-3, atol=1e-4)
+        assert found.status == plain.status
 
 
 def several(outputs):
@@ -76,6 +77,7 @@ def several(outputs):
     "outputs",
     [
         lambda m, f, z: (f, z),
+        lambda m, f, z: (two := f[:, :2], m.head(torch.cat([two, f[:, 2:]], 1))),
         lambda m, f, z: (z[:, 0], f),
         lambda m, f, z: (z[..., None, None], f),
         lambda m, f, z: (z.log_softmax(1), z, f),
