@@ -15,7 +15,7 @@ from dcapm.batch import Batch, Normalisation, Setting
 from dcapm.classifier import Classifier, Precision
 from dcapm.confirm import check_range, check_separate, first_pass, is_channels_last, settled_kind
 from dcapm.errors import DcapmError
-from dcapm.features import Kind, Pixels
+from dcapm.features import Kind, Pixels, Signal
 from dcapm.frames import aligned, names_of, unframed
 from dcapm.inputs import Classes, Further, make_batch
 from dcapm.methods import Method
@@ -24,7 +24,7 @@ from dcapm.names import numbered
 from dcapm.network.embeddings import OnEmbeddings, looks_up, parameters, reads_text
 from dcapm.network.hooks import frozen
 from dcapm.network.vocabulary import saved_tokenizer
-from dcapm.network.wrappers import ChannelsLast, unwrapped
+from dcapm.network.wrappers import ChannelsLast, OneChannel, unwrapped
 from dcapm.objective import Function, Output, contrasted, output_of
 from dcapm.options import Count, convert
 
@@ -57,11 +57,15 @@ class Caller:
     def ours(self, values: Any, maps: bool = False) -> Any:
         """Pictures, or what broadcasts to them, with their channels first. `maps` may have none."""
         values = aligned(values, self.extras.get("columns"))
+        if isinstance(self.net.network, OneChannel) and getattr(values, "ndim", 0) == 2:
+            return torch.as_tensor(values)[:, None]
         if not self.channels_last or getattr(values, "ndim", 0) < (4 if maps else 1):
             return values
         return torch.as_tensor(values)[(None,) * (4 - values.ndim)].permute(0, 3, 1, 2)
 
     def theirs(self, maps: Tensor) -> Tensor:
+        if isinstance(self.net.network, OneChannel):
+            return maps[:, 0]
         return maps.permute(0, 2, 3, 1) if self.channels_last else maps
 
     def batch(self, target: Target, reference: Any, seed: int, trace: bool = False) -> Batch:
@@ -134,14 +138,16 @@ def opened(
         first = partial(first_pass, network, given, further)
         if channels_last := told in (None, Pixels.kind) and is_channels_last(given, first):
             network = ChannelsLast(network).eval()
+        elif told == Signal.kind and given.ndim == 2:
+            network = OneChannel(network).eval()
         elif _are_ids(given) and not _wants_embeddings(network, given, further):
             network = network if isinstance(network, OnEmbeddings) else OnEmbeddings(network)
         net = Classifier(
             network, convert(Precision, precision, "precision"), size, True, output, function
         )
-        yield Caller(
-            inner, net, given, extras, settled_kind(net, given, extras, told, first), channels_last
-        )
+        caller = Caller(inner, net, given, extras, Pixels.kind, channels_last)
+        caller.kind = settled_kind(net, caller.ours(given), extras, told, first)
+        yield caller
 
 
 def tokens_of(model: nn.Module, inputs: Inputs, given: Tensor) -> list[list[str]] | None:
@@ -149,7 +155,10 @@ def tokens_of(model: nn.Module, inputs: Inputs, given: Tensor) -> list[list[str]
         return [names] * len(given)
     if encodings := getattr(inputs, "encodings", None):
         return [text.tokens for text in encodings]
-    tokenizer = saved_tokenizer(getattr(model, "name_or_path", "")) if _are_ids(given) else None
+    inner = (
+        next(filter(reads_text, model.modules()), model) if isinstance(model, nn.Module) else model
+    )
+    tokenizer = saved_tokenizer(getattr(inner, "name_or_path", "")) if _are_ids(given) else None
     return tokenizer and [tokenizer.convert_ids_to_tokens(ids) for ids in given.tolist()]
 
 
@@ -176,12 +185,15 @@ def _unpacked(inputs: Inputs, extras: dict[str, Any]) -> tuple[Tensor, dict[str,
         )
     encodings = getattr(inputs, "encodings", None)
     inputs = {name: _tensor(value) for name, value in inputs.items()}
-    names = [name for name in ("input_ids", "pixel_values") if name in inputs]
+    names = [name for name in ("input_ids", "pixel_values", "input_values") if name in inputs]
     if len(names) != 1 or not isinstance(inputs[names[0]], Tensor):
         raise DcapmError(
-            "inputs must hold either input_ids or pixel_values, as a tensor: call the tokenizer "
-            "or the image processor with return_tensors='pt'."
+            "inputs must hold one of input_ids, pixel_values and input_values, as a tensor: "
+            "call the tokenizer or the processor with return_tensors='pt'."
         )
+    if "input_values" in names:  # a sound, whose mask is just one more input
+        keywords = {k: v for k, v in inputs.items() if k not in (*names, *NOT_INPUTS)}
+        return inputs[names[0]], extras | {"keywords": keywords, "kind": Signal.kind}
     masks = {name: inputs.get(name) for name in EXTRAS[:2] if extras[name] is None}
     if (
         encodings
@@ -194,6 +206,7 @@ def _unpacked(inputs: Inputs, extras: dict[str, Any]) -> tuple[Tensor, dict[str,
 
 
 def _tensor(value: Any) -> Any:
+    value = value.to_numpy() if hasattr(value, "to_numpy") else value
     if not isinstance(value, np.ndarray):
         return value
     if value.dtype.kind not in "biuf":

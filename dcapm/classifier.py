@@ -214,7 +214,8 @@ class Classifier:
             raise DcapmError("The softmax of one output is always 1. Say output=sigmoid or value.")
         while self._expected:
             name, number = self._expected.popitem()
-            if number >= (count := logits.shape[1]):
+            count = max(logits.shape[1], 2 * (name == "labels" and self.output == "sigmoid"))
+            if number >= count:
                 raise DcapmError(f"{name} holds {number}, but the classes are 0 to {count - 1}.")
         if not self._checked:
             first = points[:1].detach()

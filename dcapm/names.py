@@ -55,6 +55,7 @@ def number_of(name: int | str, classes: Sequence[str]) -> int:
 
 def numbered(given: Any, model: nn.Module) -> Any:
     """One class or one for each input, with numbers in place of names."""
+    given = given.tolist() if hasattr(given, "to_numpy") else given  # a Series, by position
     listed = list(given) if isinstance(given, list | tuple) else [given]
     if isinstance(given, np.ndarray) and given.dtype.kind in "OU":
         return numbered(given.tolist(), model)

@@ -123,6 +123,8 @@ class Result:
             attribution = self.attribution[row].cpu()
             if self.channels_last:
                 inputs, attribution = inputs.permute(2, 0, 1), attribution.permute(2, 0, 1)
+            elif inputs.ndim == 1 and KINDS[self.kind].spatial:
+                inputs, attribution = inputs[None], attribution[None]
             real = slice(None) if mask is None else mask[row].cpu() != 0
             ids = inputs if inputs.ndim == 1 else torch.arange(length)  # or else their positions
             numbers = [f"#{n}" for n in ids.tolist()] if KINDS[self.kind].padded else []
@@ -140,7 +142,7 @@ class Result:
                 inputs,
                 None if given is None else Normalisation.of(given),
                 readable(words[np.asarray(real) if mask is not None else real].tolist()),
-                signed=not method.one_signed,
+                signed=method.signed,
             )
             shown.append(sample)
         return method.title + f", {len(shown)} of {count} inputs" * (len(shown) < count), shown

@@ -1,9 +1,11 @@
 """Each kind of output, target and input, against closed forms and the model's own numbers."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import transformers as hf
+from safetensors.torch import save_file
 from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
@@ -11,6 +13,7 @@ from torch.testing import assert_close
 import dcapm
 from dcapm.features import blur
 from dcapm.metrics.road import impute
+from tests.conftest import save_photo
 from tests.networks import Awkward, Linear, convolutional, tiny_bert
 
 W = torch.tensor([[3, -2, 1, 0, 0.5, -4], [1, 1, -3, 0, 2, 0.2], [0, 5, 1, 0, -1, 1]]).double()
@@ -47,7 +50,11 @@ LINEAR = {
     ),
     "further input": (
         Scaled(W),
-        {"output": "value", "target": 2, "model_kwargs": {"scale": SCALE, "shift": 7.0}},
+        {
+            "output": "value",
+            "target": 2,
+            "model_kwargs": {"scale": pd.Series(SCALE.numpy(), [7, 8, 9]), "shift": 7.0},
+        },
         SCALE[:, None] * W[2],
     ),
 }
@@ -77,7 +84,7 @@ def test_a_linear_model_has_its_terms_as_the_map(case, method, options):
 def test_the_exact_map_beats_a_random_one(case):
     model, arguments, weights = LINEAR[case]
     inputs, exact = X / 8, weights * X / 8
-    metrics = {"diffid": {"fill": "reference"}, "deletion": {}, "insertion": {}}
+    metrics = ["diffid", "deletion", "insertion"]
     ours, noise = (
         dcapm.evaluate(model, inputs, maps, metrics, **arguments)
         for maps in (exact, torch.randn(3, 6))
@@ -149,7 +156,7 @@ def test_classes_go_by_the_models_names():
         (Linear(W), {"mask_size": 4}, "mask_size does not apply to a table"),
         (Linear(W), {"share_tokens": True}, "does not apply to a table"),
         (Linear(W), {"normalisation": ([0], [1])}, "does not apply to a table"),
-        (Linear(W), {"kind": "signal"}, "A signal has 3 dimensions"),
+        (Linear(W), {"kind": "volume"}, "A volume has 5 dimensions"),
         (
             Scaled(W),
             {"method": "lpi", "reference": X, "model_kwargs": {"scale": SCALE}},
@@ -215,7 +222,7 @@ def third_less_first(outputs):
     return outputs[:, 2] - outputs[:, 0]
 
 
-def test_the_runner_sets_a_class_against_another_or_takes_a_function(run, small, results):
+def test_the_runner_sets_a_class_against_another_or_takes_a_function(run, small, results, tmp_path):
     words = [*small, "method=input_x_gradient", "metric=diffid", "samples=3"]
     for more in (["target=2"], ["target=0"], ["target=2", "against=0"]):
         run(*words, *more)
@@ -228,6 +235,9 @@ def test_the_runner_sets_a_class_against_another_or_takes_a_function(run, small,
     scores = rows.pivot(index="sample_id", columns="aim", values="score_start")
     for aim in ("2-", "third_less_first-"):
         assert list(scores[aim]) == pytest.approx(list(scores["2"] - scores["0"]), abs=1e-5)
+    assert not rows["outdated"].any() and "no class" not in "".join(rows["note"])
+    run("table")
+    assert pd.read_csv(tmp_path / "out/tables/sweep.csv")["block"].nunique() == 3
     assert "needs a target" in run(*words, "against=0", code=1)
 
 
@@ -291,3 +301,59 @@ def test_a_picture_names_both_classes_and_shows_only_signs_that_are_the_features
         result = dcapm.explain(model, inputs, "dcapm_plus", 0, against=1, credit=credit, steps=2)
         (shown,) = result._shown(None, "abc", None)[1]
         assert (shown.target, shown.signed) == ("a against b", signed)
+
+
+def one_logit():
+    return Awkward(classes=1)
+
+
+@pytest.mark.parametrize(("bias", "accuracy"), [(-50, "0.2500"), (50, "0.7500")])
+def test_one_logit_says_yes_above_zero(run, tmp_path, bias, accuracy):
+    for number, label in enumerate(["cat", "dog", "dog", "dog"]):
+        save_photo(tmp_path / "pets" / label / f"{number}.png", number)
+    save_file(
+        one_logit().state_dict() | {"head.bias": torch.tensor([bias * 1.0])},
+        tmp_path / "w.safetensors",
+    )
+    words = ["dataset=folder", f"dataset.path={tmp_path}/pets", "model=module", "model.size=16"]
+    words += [f"model.factory={__name__}:one_logit", f"model.weights={tmp_path}/w.safetensors"]
+    for names in ([], ["model.names=[dog]"]):
+        text = run(*words, *names, "output=sigmoid", "method=saliency", "metric=none")
+        assert f"Accuracy on these samples {accuracy}" in text
+    for page in (tmp_path / "out" / "pages").glob("*.html"):
+        assert page.read_text().count("mistaken for dog" if bias > 0 else "mistaken for cat") == (
+            1 if bias > 0 else 3
+        )
+
+
+def test_a_sound_without_a_channel_axis_is_a_signal():
+    config = hf.Wav2Vec2Config(
+        hidden_size=8, num_hidden_layers=1, num_attention_heads=2, intermediate_size=8,
+        conv_dim=(4, 4), conv_stride=(2, 2), conv_kernel=(3, 3), num_conv_pos_embedding_groups=2,
+        num_conv_pos_embeddings=4, classifier_proj_size=4,
+    )  # fmt: skip
+    model = hf.Wav2Vec2ForSequenceClassification(config).eval()
+    sound = {"input_values": torch.randn(2, 200), "attention_mask": torch.ones(2, 200).long()}
+    for method in ("dcapm_plus", "gradcam"):
+        result = dcapm.explain(model, sound, method)
+        assert (result.kind, result.attribution.shape) == ("signal", (2, 200))
+    assert_close(result.score_start, model(**sound).logits.amax(1).detach())
+    result = dcapm.explain(model, sound["input_values"], "ig", steps=4, kind="signal")
+    assert dcapm.evaluate(model, result.inputs, result, "diffid")["diffid"].notna().all()
+    assert result._shown(None, None, None)[1][0].inputs.shape == (1, 200)
+
+
+def test_gradcam_follows_a_volumes_instance_norm_and_refuses_one_tile_of_two():
+    model = convolutional(3)
+    model[1], model[2] = nn.InstanceNorm3d(6), nn.PReLU().double()
+    model[-1].weight.data.abs_()
+    assert (
+        dcapm.explain(model, torch.randn(2, 2, 6, 8, 10).double(), "gradcam").status == ["ok"] * 2
+    )
+
+    class Tiled(nn.Sequential):
+        def forward(self, x):
+            return sum(nn.Sequential.forward(self, tile) for tile in x.chunk(2, 3))
+
+    with pytest.raises(dcapm.DcapmError, match="once per tile"):
+        dcapm.explain(Tiled(*convolutional(2)), torch.randn(2, 2, 16, 32).double(), "gradcam")

@@ -32,7 +32,11 @@ def setups(small, bert_folder, tmp_path):
     }
 
 
-@pytest.mark.parametrize(("name", "kind"), [*METHODS, *(("own", k) for k in dcapm.features.KINDS)])
+KINDS = ("picture", "text", "table")  # of the runner's datasets
+CASES = [(name, kind) for name, kind in METHODS if kind in KINDS] + [("own", k) for k in KINDS]
+
+
+@pytest.mark.parametrize(("name", "kind"), CASES)
 def test_python_and_the_runner_give_the_same_rows(setups, tmp_path, name, kind):
     words = [*setups[kind], f"method={name}", "metric=all", "scale=smoke", "samples=3"]
     words += ["method.function=tests.test_own:gradient_times_input"] * (name == "own")
@@ -53,7 +57,7 @@ def test_python_and_the_runner_give_the_same_rows(setups, tmp_path, name, kind):
         attention_mask=attention,
         special_tokens_mask=special,
         labels=[job.label(item) for item in items],
-        normalisation=(normalisation.mean, normalisation.std),
+        normalisation=(normalisation.mean, normalisation.std) if kind == "picture" else None,
         output=job.net.output,
         filler=planted.filler,
         redrawn=planted.redrawn,

@@ -186,11 +186,11 @@ def test_damaged_files_are_named_and_rebuilt(run, small, results, work, tmp_path
     with pytest.raises(dcapm.DcapmError, match=f"{rows.name} is damaged"):
         results()
     rows.unlink()
-    next((tmp_path / "out").glob("attributions/*/*")).write_bytes(b"cut")
+    next((tmp_path / "out").glob("attributions/*/*.safetensors")).write_bytes(b"cut")
     assert "computed again" in run(*small, *IG, "metric=entropy")
     assert work() == (1, 0)
     assert results()["entropy"].equals(before)
-    next((tmp_path / "out").glob("attributions/*/*")).write_bytes(b"cut")
+    next((tmp_path / "out").glob("attributions/*/*.safetensors")).write_bytes(b"cut")
     run(*small, *IG, "metric=entropy")
     assert work() == (1, 0)
 

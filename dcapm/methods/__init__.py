@@ -31,7 +31,7 @@ class Method:
     why_empty: dict[str, str] = field(default_factory=dict)  # by stop reason
     centres: bool = False  # whether its score is less the mean logit, where classes compete
     heeds_output: bool = False  # whether its maps differ for sigmoids and values
-    one_signed: bool = False  # whether signs are the whole path's, so that it is drawn without
+    signed: bool | None = None  # whether a sign is its feature's own. None leaves it to the values
     needs_pool: bool = False
     needs_unit_range: bool = False  # whether it must know how pictures were normalised
     # The options under which a method that has its own references takes the caller's.

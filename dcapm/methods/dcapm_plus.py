@@ -16,6 +16,7 @@ from dcapm.objective import centred, pick
 from dcapm.options import Range, Share
 
 REVISION = 2
+SIGNED = True
 CENTRES = True  # its maps depend on whether the outputs compete
 ONLY_FOR = {"width": SPATIAL, "detail": SPATIAL}
 FIRST_STRETCH = 0.1  # of a path that fades in: the gradient at a blank input is a poor guide

@@ -18,6 +18,7 @@ from dcapm.methods._line import (
 from dcapm.options import Count
 
 REVISION = 1
+SIGNED = True
 KINDS = UNPADDED  # token i of another text is no reference for token i
 
 

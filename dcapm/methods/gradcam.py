@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from dcapm.batch import Batch, Maps, maps
-from dcapm.classifier import Classifier
+from dcapm.classifier import Classifier, input_gradient
 from dcapm.errors import DcapmError
 from dcapm.features import SPATIAL
 from dcapm.network.geometry import Geometry, Watch
@@ -65,6 +65,8 @@ def attribute(net: Classifier, batch: Batch, *, layer: str | None) -> Maps:
                 geometry.require_followed(number, "gradcam")
                 problem = NO_GRID.format(layer, tuple(features.shape)) if layer else problem
             elif layer or not _unread(grid, gradient):
+                if grid.share < 1 and not layer:
+                    _require_covered(grid, input_gradient(score, leaf, True))
                 return score, _cam(grid, features.detach(), gradient, leaf)
         if not layer:
             visible_layers(net.network, "gradcam", every=True)  # the likelier cause, if it holds
@@ -82,6 +84,17 @@ def _cam(grid: Grid, features: Tensor, gradient: Tensor, like: Tensor) -> Tensor
     heat = (gradient.mean(sides, keepdim=True) * features).sum(1, keepdim=True).relu()
     peak = heat.amax(sides, keepdim=True)
     return grid.enlarged(heat / peak.where(peak > 0, 1), like.shape[2:])
+
+
+def _require_covered(grid: Grid, gradient: Tensor) -> None:
+    """A crop leaves the rest of the input unread. One tile of several does not."""
+    size = gradient.abs().sum(1, keepdim=True).flatten(2)
+    inside = grid.enlarged(gradient.new_ones(1, 1, *grid.cells.shape[1:]), gradient.shape[2:])
+    if ((size * (inside.flatten(2) == 0)).sum(2) > size.sum(2) / 4).any():
+        raise DcapmError(
+            "gradcam's last feature map covers only a part of what the model reads, as when it "
+            "calls a network once per tile. Pass the tiles as one batch there, or use dcapm or ig."
+        )
 
 
 def _unread(grid: Grid, gradient: Tensor) -> bool:

@@ -15,6 +15,7 @@ from dcapm.methods._refine import refined
 from dcapm.options import Count, Share
 
 REVISION = 1
+SIGNED = True
 LADDER = (200, 800)
 TOLERANCE = 1e-9
 

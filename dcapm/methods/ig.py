@@ -14,6 +14,7 @@ from dcapm.methods._refine import refined
 from dcapm.options import Range
 
 REVISION = 1
+SIGNED = True
 LADDER = (50, 200, 800)
 _gauss_legendre = cache(leggauss)
 

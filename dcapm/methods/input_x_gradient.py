@@ -4,6 +4,7 @@ from dcapm.batch import Batch, Maps, maps
 from dcapm.classifier import Classifier
 
 REVISION = 1
+SIGNED = True
 ONE_PASS = True
 
 

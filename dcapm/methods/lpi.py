@@ -23,6 +23,7 @@ from dcapm.methods._line import (
 from dcapm.options import Count
 
 REVISION = 1
+SIGNED = True
 KINDS = UNPADDED
 
 

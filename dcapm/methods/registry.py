@@ -61,7 +61,7 @@ def load_method(
         why_empty=facts.get("WHY_EMPTY", {}),
         centres=facts.get("CENTRES", False),
         heeds_output=facts.get("HEEDS_OUTPUT", False),
-        one_signed=needs["one_signed"],
+        signed=False if needs["one_signed"] else facts.get("SIGNED"),
         needs_pool=needs["needs_pool"],
         needs_unit_range=needs["needs_unit_range"],
     )

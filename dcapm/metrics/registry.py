@@ -34,6 +34,7 @@ def load_metrics(
     scale: str = "",
     skip_inapplicable: bool = False,
     known: Collection[str] = (),
+    protocol: bool = False,
 ) -> list[Metric]:
     """Metrics with any options over their defaults. `known` is the part of `PLANTED` at hand."""
 
@@ -42,6 +43,7 @@ def load_metrics(
         return kind in facts.get("KINDS", KINDS) and set(facts.get("NEEDS", ())) <= set(known)
 
     metrics: dict[str, Metric] = {}
+    where = (scale, *["protocol"] * protocol, kind)
     for key in [wanted] if isinstance(wanted, str) or callable(wanted) else wanted:
         given = (wanted[key] or {}) if isinstance(wanted, Mapping) else {}
         given = {"function": given} if callable(given) else given
@@ -53,11 +55,11 @@ def load_metrics(
             name = name_of(given.get("function")) if key == OWN else key
             if name in (*metrics, *choices("metric"), *RESERVED):
                 raise DcapmError(f"There is a column {name!r} already. Give yours another name.")
-            metrics[name] = _loaded(name, OWN, given, kind, scale)
+            metrics[name] = _loaded(name, OWN, given, kind, where)
             continue
         for name in members(key):
             if applies(name):
-                metric = _loaded(name, name, given, kind, scale)
+                metric = _loaded(name, name, given, kind, where)
                 metrics[name] = metrics.get(name, metric) if key in PRESETS else metric
             elif skip_inapplicable or key in PRESETS:
                 continue
@@ -73,12 +75,14 @@ def load_metrics(
     return list(metrics.values())
 
 
-def _loaded(name: str, choice: str, given: Mapping[str, Any], kind: Kind, scale: str) -> Metric:
+def _loaded(
+    name: str, choice: str, given: Mapping[str, Any], kind: Kind, where: tuple[str, ...]
+) -> Metric:
     facts, defaults = _facts(choice), read_conf(f"metric/{choice}")[choice]
     usual, options = (
         checked(
             facts["score"],
-            values if choice == OWN else select(values, (scale, kind)),
+            values if choice == OWN else select(values, where),
             f"metric.{choice}",
         )
         for values in (defaults, {**defaults, **given})

@@ -21,7 +21,7 @@ Watch = Callable[[Callable[[Tensor], None]], AbstractContextManager[Any]]
 # Nodes of the autograd graph.
 _KEEPS_AXES = re.compile(
     r"torch::autograd::AccumulateGrad|(Convolution|(Native|Cudnn)(Batch|Group)Norm|Add|Sub|Mul|Div"
-    r"|Cat|Clone|ToCopy|(Leaky)?Relu|Gelu|Silu|Elu|Mish|Sigmoid|Tanh|Hard(tanh|swish|sigmoid)"
+    r"|Cat|Clone|ToCopy|(Leaky)?Relu|PreluKernel|Gelu|Silu|Elu|Mish|Sigmoid|Tanh|Hard(tanh|swish|sigmoid)"
     r"|(Adaptive)?(Avg|Max)Pool[23]D(WithIndices)?|Mean"
     r"|Upsample(Trilinear|Nearest)3D)Backward\d"
 )
@@ -58,8 +58,7 @@ class Geometry:
             node = waiting.pop()
             if node is None or node in visited or node in self._upright:
                 continue
-            name = node.name()
-            if not _KEEPS_AXES.fullmatch(name) or (name[:3] == "Cat" and node._saved_dim != 1):
+            if not _keeps_axes(node):
                 return False
             visited.add(node)
             waiting += (earlier for earlier, _ in node.next_functions)
@@ -74,7 +73,7 @@ class Geometry:
         if sum(size > 1 for size in shape[1:]) < 2 and shape[:1] in ((samples,), ()):
             return None
         if self.batch.inputs.ndim > 4:  # a place has no room for a third axis
-            self._lost_at = "a step that is no plain convolution, batch norm or pooling"
+            self._lost_at = "a step that is no plain convolution, norm or pooling"
             return None
         cache, samples = self.batch.setting.cache.setdefault(self.net, {}), min(samples, 2)
         key = ("geometry", self.key, self.batch.features.shape, samples)
@@ -98,6 +97,13 @@ class Geometry:
                 f"{self._lost_at}. Explain the part of the model that follows "
                 "it, or use a method that needs no layer, such as dcapm or ig."
             )
+
+
+def _keeps_axes(node: Any) -> bool:
+    if (name := node.name()) == "ViewBackward0":  # a volume's instance norm folds in its batch
+        before, after = node._saved_self_sym_sizes, node._input_metadata[0].shape
+        return len(before) == len(after) == 5 and tuple(before[2:]) == tuple(after[2:])
+    return bool(_KEEPS_AXES.fullmatch(name)) and (name[:3] != "Cat" or node._saved_dim == 1)
 
 
 def _measured(

@@ -76,6 +76,13 @@ class ChannelsLast(nn.Module):
         return self.model(pictures.permute(0, 2, 3, 1).contiguous(), **more)
 
 
+class OneChannel(ChannelsLast):
+    """A model of (N, T) signals, as one of (N, 1, T)."""
+
+    def forward(self, pictures: Tensor, **more: Any) -> Any:
+        return self.model(pictures[:, 0], **more)
+
+
 @contextmanager
 def plainly() -> Iterator[None]:
     """Compiled parts run as written, and checkpoints of the older kind let gradients through."""

@@ -30,7 +30,7 @@ def heat_of(sample: Shown, channels: int | tuple[()] = 0, norm: int = 1) -> Heat
     A map without a negative value may be a magnitude, as saliency is, so it is not called "for".
     """
     values = sample.attribution.double().numpy()
-    if sample.signed and (values < 0).any():
+    if (values < 0).any() if sample.signed is None else sample.signed:
         return Heat(values.sum(channels), True)
     return Heat((abs(values) ** norm).sum(channels) ** (1 / norm), False)
 

@@ -65,8 +65,11 @@ img { display: block; margin-bottom: 4px; object-fit: contain; background: #eee 
 <figure{% if part.wrong %} class="mistake"{% endif %}>{{ picture(file, "Picture and map") }}
 <figcaption>{{ row.sample_id }}<br>
 {% if part.wrong %}<b>mistaken for {{ names[row.predicted] }}</b><br>
-{% elif row.predicted != row.target %}predicted: {{ names[row.predicted] }}<br>{% endif %}
-target: {{ names[row.target] }}{% if row.group %} · {{ row.group }}{% endif %}
+{% elif names[row.predicted] != targets[row.target] %}
+predicted: {{ names[row.predicted] }}<br>{% endif %}
+target: {{ targets[row.target] }}\
+{% if against is not none %} against {{ names[against] }}{% endif %}
+{% if row.group %} · {{ row.group }}{% endif %}
 {% if row.status != "ok" %} · {{ row.status }} map{% endif %}</figcaption></figure>
 {% endfor %}{% endfor %}
 </div>
@@ -83,7 +86,8 @@ def save_page(job: Job, rows: list[Row]) -> Path | None:
     mapped = [row for row in rows if row["status"] != "failed"]
     if job.kind not in OVERLAID or not mapped:
         return None
-    names = [name.split(",")[0] for name in job.model.classes]  # without ImageNet's synonyms
+    # Without ImageNet's synonyms.
+    names = [name.split(",")[0] for name in job.answers or job.model.classes]
     for ours, number in zip(job.dataset.classes, job.labels, strict=True):
         if number is not None and names[number] == str(number):  # the model has no name for it
             names[number] = ours
@@ -117,6 +121,8 @@ def save_page(job: Job, rows: list[Row]) -> Path | None:
             scale=SCALE,
             classes=classes,
             names=names,
+            targets=names if len(job.model.classes) > 1 else names[-1:],
+            against=job.against,
             failed=[row for row in rows if row["status"] == "failed"],
             folder=quote(thumbnails.folder.name),
             side=SIDE,

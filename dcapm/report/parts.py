@@ -40,7 +40,7 @@ class Shown(NamedTuple):
     tokens: Sequence[str]
     label: str | None = None
     outline: Any = None  # an array that is true on the real features, or on annotated objects
-    signed: bool = True  # false draws magnitudes, even if the map has signs
+    signed: bool | None = None  # false draws magnitudes; None, signs if there is a negative value
 
     @property
     def caption(self) -> str:

@@ -180,6 +180,7 @@ def _named_bars(axis: Axes, heat: Heat, names: Sequence[str], filler: Any) -> No
     axis.barh(range(len(order)), heat.values[order], color=colours)
     axis.set_yticks(range(len(order)), [_end(str(names[n])) for n in order], fontsize=8)
     axis.invert_yaxis()
+    axis.xaxis.set_major_locator(MaxNLocator(4))
     axis.axvline(0, color="black", linewidth=0.5)
 
 

@@ -75,7 +75,7 @@ def shown_of(job: Job, row: Row) -> Shown:
     item, encoder = job.items[row["position"]], job.model.encoder
     sample = encoder(item.read())
     attribution = _map(job, row)
-    label = row["label_name"] if row["label"] is None else job.model.classes[row["label"]]
+    label = row["label_name"] if row["label"] is None else job.answers[row["label"]]
     remarks = (
         state(row["status"], job.method.streams, row["steps"], row["stop_reason"]),
         sample.note,
@@ -91,7 +91,7 @@ def shown_of(job: Job, row: Row) -> Shown:
         readable(encoder.tokens(sample)),
         row["group"] or label,
         ~item.planted.mask() if item.planted else item.objects() if item.objects else None,
-        not job.method.one_signed,
+        job.method.signed,
     )
 
 
@@ -101,7 +101,9 @@ def _importance(job: Job, rows: list[Row]) -> Shown:
         rows
     )
     name = f"Importance: mean absolute attribution over {len(rows)} rows"
-    return first._replace(name=name, target="", state="", label=None, attribution=mean)
+    return first._replace(
+        name=name, target="", state="", label=None, attribution=mean, signed=False
+    )
 
 
 OVERALL = {"table": _importance}  # the layouts that end with a panel on all rows

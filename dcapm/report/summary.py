@@ -90,7 +90,7 @@ def _labels(job: Job) -> list[str]:
     pairs = []
     for ours, number in zip(job.dataset.classes, job.labels, strict=True):
         if number is not None:
-            name = job.model.classes[number].split(",")[0]
+            name = job.answers[number].split(",")[0]
             pairs.append(f"{ours} -> {name}" + f" ({number})" * (name != str(number)))
     if len(pairs) > MOST_LABELS:
         pairs[3:] = [f"and {len(pairs) - 3} more: see `labels` in the record"]

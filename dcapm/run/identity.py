@@ -83,7 +83,8 @@ def specify(config: Config, any_metric: bool = False) -> Spec:
         raise DcapmError("reference=mean is each column's, so it is for tables. Use paper or zero.")
     skip = (wanted := dict(wanted)).pop("only_those_that_apply", False)
     known = PLANTED if any_metric or has_filler(config.dataset) else ()
-    return Spec(config, kind, method, load_metrics(wanted, kind, config.scale, skip, known))
+    metrics = load_metrics(wanted, kind, config.scale, skip, known, is_protocol(config.dataset))
+    return Spec(config, kind, method, metrics)
 
 
 def _any(value: Any) -> list[Any]:

@@ -19,7 +19,7 @@ from dcapm.inputs import Classes, Further, make_batch, with_filler
 from dcapm.methods import Method
 from dcapm.models import Model
 from dcapm.models.encoders import Encoded, stack
-from dcapm.models.labels import match_classes, unmatched
+from dcapm.models.labels import match_classes, numbers, unmatched
 from dcapm.models.training import encoded
 from dcapm.names import number_of
 from dcapm.run.config import Config, given_labels
@@ -76,9 +76,30 @@ class Job:
         return dict(ordered[config.shard :: config.shards])
 
     @cached_property
+    def answers(self) -> Sequence[str]:
+        """What a label or a prediction can be. One logit says no or yes, and a value neither."""
+        if len(classes := self.model.classes) > 1:
+            return classes
+        if self.net.output != "sigmoid":
+            return []
+        if classes[0] == "0":
+            return numbers(2)
+        others = [name for name in self.dataset.classes if name.casefold() != classes[0].casefold()]
+        return [others[0] if len(others) == 1 else f"not {classes[0]}", classes[0]]
+
+    def predicted(self, batch: Batch) -> list[int]:
+        """Of a batch whose targets are still the highest outputs."""
+        binary = len(self.answers) > len(self.model.classes)
+        return ((self.net.score(batch) > 0).long() if binary else batch.target).tolist()
+
+    @cached_property
     def labels(self) -> list[int | None]:
-        given = given_labels(self.config.labels)
-        labels = match_classes(self.dataset, self.model.classes, given)
+        given, classes = given_labels(self.config.labels), self.model.classes
+        if len(classes) == 1 and self.config.target == "label":
+            raise DcapmError("target=label, but the model has one output. Drop it.")
+        if not self.answers:
+            return [None] * len(self.dataset.classes)
+        labels = match_classes(self.dataset, self.answers, given)
         if self.config.target == "label" and set(labels) == {None}:
             why = unmatched(self.dataset.classes, labels, given)
             raise DcapmError(f"target=label, but no sample has a label. {why}".strip())
@@ -127,7 +148,8 @@ class Job:
         if self.pool is not None:
             source = "training samples" if self.dataset.training else "of the samples themselves"
             notes.append(f"References are drawn from {len(self.pool)} {source}.")
-        if why := unmatched(self.dataset.classes, self.labels, given_labels(self.config.labels)):
+        given = given_labels(self.config.labels)
+        if self.answers and (why := unmatched(self.dataset.classes, self.labels, given)):
             notes.append(why)
         return notes
 

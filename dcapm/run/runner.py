@@ -235,7 +235,7 @@ class _Work(Memory):
         while samples := dict(itertools.islice(waiting, job.batch_size())):
             items = [job.items[position] for position in samples]
             batch = job.batch(items, None, stack(list(samples.values())), self.setting)
-            for position, answer in zip(samples, batch.target.tolist(), strict=True):
+            for position, answer in zip(samples, job.predicted(batch), strict=True):
                 self.rows[position]["predicted"] = answer
             if job.target_rule != "predicted":
                 batch.target = batch.target.new_tensor([job.target(item) for item in items])

@@ -81,8 +81,10 @@ class Run:
 
 def _word(setting: tuple[str, Any]) -> str:
     key, value = setting
-    if isinstance(value, str) and not re.fullmatch(r"[\w./:-]+", value, re.ASCII):
-        value = '"' + value.replace('"', '\\"') + '"'  # or Hydra would read its commas and brackets
+    if isinstance(value, str) and not re.fullmatch(r"(?![-\d.]+$)[\w./:-]+", value, re.ASCII):
+        value = (
+            '"' + value.replace('"', '\\"') + '"'
+        )  # or Hydra would read its commas, brackets or number
     return f"{key}={as_typed(value)}"
 
 

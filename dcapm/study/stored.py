@@ -198,7 +198,10 @@ def _described(record: Record) -> Record:
         spec = specify(read_config(config), any_metric=True)
         revision = spec.method.revision
         training = spec.config.model["fine_tune"] and spec.config.dataset.get("training")
-        topics[digest(source, spec.config.model, training)] = "the network has changed", weights
+        topics[digest(source, spec.config.model, training, spec.config.target_function)] = (
+            "the network has changed",
+            weights,
+        )
         if path := spec.method.options.get("function"):
             topics[digest("code", module_of(path))] = codes[path]
         topics[digest(source, signature := spec.signature)] = REPLACED, record["run"]

@@ -27,6 +27,8 @@ from dcapm.study.selection import IGNORED, Given, select_runs, settings_of, stor
 from dcapm.study.stored import GONE, Stored
 from dcapm.study.tables import QUANTITIES, Quantity, entry_of, stacked, tabulate, title_of
 
+OF_BLOCKS = ("dataset.", "model.", "scale", "output", "against", "target_function")
+
 
 class Swept(NamedTuple):
     run: Run
@@ -44,7 +46,11 @@ def sweep_entries(
     groups: dict[tuple[Any, ...], list[Swept]] = defaultdict(list)
     for swept in chosen:
         first = swept.rows.iloc[0]
-        groups[first["data_source"], first["weights"], swept.run["scale"] == "smoke"].append(swept)
+        config = swept.run.config  # scores of other readings are in other units
+        reading = ((config.output != "softmax" and config.output) or None, config.against)
+        groups[
+            first["data_source"], first["weights"], reading, swept.run["scale"] == "smoke"
+        ].append(swept)
     titles = _labels([group[0] for group in groups.values()], blocks=True)
     results, blocks = Results(stored, ""), {}
     for title, group in zip(titles, groups.values(), strict=True):
@@ -188,7 +194,7 @@ def _labels(runs: Sequence[Swept], blocks: bool = False, without: str = "") -> l
         keys += [k for k in swept.settings if k.startswith("method.") and swept.run.changes(k)]
         keys = [key for key in dict.fromkeys(keys) if key not in (without, "method.function")]
         if blocks:
-            keys = [key for key in keys if key.startswith(("dataset.", "model.", "scale"))]
+            keys = [key for key in keys if key.startswith(OF_BLOCKS)]
         function = swept.settings.get("method.function")
         name = name_of(function) if function else title_of(swept.run["method"])
         if function and sum(name_of(other) == name for other in functions) > 1:
