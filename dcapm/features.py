@@ -116,8 +116,8 @@ class Pixels(Features):
         return Mask(
             (1, *grid),
             pool=lambda values: values.sum(1, keepdim=True),
-            up=lambda cells: along(cells, ups),
-            down=lambda values: along(values, [up.T for up in ups]),
+            up=lambda cells: along(cells, ups, last_first=True),
+            down=lambda values: along(values, [up.T for up in ups], last_first=True),
         )
 
     def groups(self, cells: int) -> Tensor:
@@ -185,11 +185,14 @@ def _linear(cells: int, pixels: int, like: Tensor) -> Tensor:
     return functional.interpolate(identity[None], pixels, mode="linear", align_corners=False)[0].T
 
 
-def along(values: Tensor, matrices: Sequence[Tensor]) -> Tensor:
-    """Apply one matrix to each of the last axes."""
-    values = values @ matrices[-1].T
-    for depth, matrix in enumerate(matrices[-2::-1], 1):
-        values = (matrix @ values.flatten(-depth)).unflatten(-1, values.shape[-depth:])
+def along(values: Tensor, matrices: Sequence[Tensor], last_first: bool = False) -> Tensor:
+    """Apply one matrix to each of the last axes. Paths amplify the order's rounding."""
+    pairs = list(enumerate(matrices[::-1]))
+    for depth, matrix in pairs if last_first else pairs[::-1]:
+        if depth:
+            values = (matrix @ values.flatten(-depth)).unflatten(-1, values.shape[-depth:])
+        else:
+            values = values @ matrix.T
     return values
 
 
