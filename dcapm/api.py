@@ -105,7 +105,7 @@ def explain(
         kind=batch.features.kind,
         channels_last=caller.channels_last,
         inputs=caller.given.detach().clone(),
-        tokens=tokens_of(model, inputs, caller.given),
+        tokens=tokens_of(caller.model, inputs, caller.given),
         classes=["the target function"] if net.function else classes_of(caller.model),
     )
 

@@ -155,10 +155,7 @@ def tokens_of(model: nn.Module, inputs: Inputs, given: Tensor) -> list[list[str]
         return [names] * len(given)
     if encodings := getattr(inputs, "encodings", None):
         return [text.tokens for text in encodings]
-    inner = (
-        next(filter(reads_text, model.modules()), model) if isinstance(model, nn.Module) else model
-    )
-    tokenizer = saved_tokenizer(getattr(inner, "name_or_path", "")) if _are_ids(given) else None
+    tokenizer = saved_tokenizer(model) if _are_ids(given) else None
     return tokenizer and [tokenizer.convert_ids_to_tokens(ids) for ids in given.tolist()]
 
 
@@ -169,8 +166,7 @@ def _are_ids(given: Tensor) -> bool:
 def _wants_embeddings(network: nn.Module, ids: Tensor, further: Further) -> bool:
     """A user's module that offers its embedding layer but does not call it takes its output."""
     offers = hasattr(network, "get_input_embeddings") and not reads_text(network)
-    first = {name: value[:1] for name, value in further.keywords.items()}
-    return offers and not looks_up(network, ids[:1], {**first, **further.fixed})
+    return offers and not looks_up(network, ids[:1], further.of_first())
 
 
 def _unpacked(inputs: Inputs, extras: dict[str, Any]) -> tuple[Tensor, dict[str, Any]]:

@@ -45,7 +45,7 @@ def check_separate(net: Classifier, batch: Batch) -> None:
 def first_pass(network: nn.Module, given: Tensor, further: Further) -> torch.Size | None:
     """The shape that the model's first convolution over as many axes sees of one input."""
     like = next((weight for weight in network.parameters() if weight.is_floating_point()), given)
-    more = {**further.fixed, **{name: value[:1] for name, value in further.keywords.items()}}
+    more = further.of_first()
     for name, value in more.items():
         if isinstance(value, Tensor):
             more[name] = value.to(like if value.is_floating_point() else like.device)

@@ -26,6 +26,10 @@ class Further(NamedTuple):
     fixed: Mapping[str, Any] = {}  # and those that all share
     against: Classes = None
 
+    def of_first(self) -> dict[str, Any]:
+        """The model's other inputs for a pass on the first sample."""
+        return {**self.fixed, **{name: value[:1] for name, value in self.keywords.items()}}
+
 
 def kind_of(net: Classifier, inputs: Tensor, attention_mask: Tensor | None) -> Kind:
     if attention_mask is not None or isinstance(net.network, OnEmbeddings):

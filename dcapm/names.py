@@ -37,7 +37,7 @@ class NextTokens(Sequence[str]):
 
 def classes_of(model: nn.Module) -> Sequence[str] | None:
     if continues_text(model):
-        tokenizer = saved_tokenizer(getattr(model, "name_or_path", ""))
+        tokenizer = saved_tokenizer(model)
         return tokenizer and NextTokens(tokenizer)
     if isinstance(names := getattr(getattr(model, "config", None), "id2label", None), Mapping):
         return [names.get(number, str(number)) for number in range(max(names, default=-1) + 1)]

@@ -20,6 +20,7 @@ from dcapm.methods._line import (
     pool_of,
     reference_scores,
 )
+from dcapm.objective import pick
 from dcapm.options import Count
 
 REVISION = 1
@@ -53,7 +54,9 @@ def attribute(
     total, _ = integrate(net, batch, lambda rows, k: pool[members[rows, k // steps]], t, weight)
     end = (reference_scores(net, batch, members) * shares).sum(1)
     note = [f"references stand for a pool of {len(pool)}"] * len(batch)
-    return maps(total, net.score(batch), count, score_end=end, note=note)
+    # Without a context the logits above are the scores, which saves a pass.
+    score = pick(logits, batch.target) if batch.context is None else net.score(batch)
+    return maps(total, score, count, score_end=end, note=note)
 
 
 def _regions(

@@ -19,9 +19,9 @@ def reads_text(network: nn.Module) -> bool:
 
 def vocabulary_of(model: Any, tokenizer: Any = None) -> Vocabulary:
     """From the tokenizer, or the one saved with the model; failing that, from the model itself."""
-    model = next(filter(reads_text, model.modules()), model)  # it may be in a user's wrapper
+    model = _reader(model)
     if tokenizer is None:
-        tokenizer = saved_tokenizer(getattr(model, "name_or_path", ""))
+        tokenizer = saved_tokenizer(model)
     source = getattr(model, "config", None) if tokenizer is None else tokenizer
     named = [getattr(source, f"{role}_token_id", None) for role in ROLES]
     special = {n for each in named for n in (each if isinstance(each, list) else [each])}
@@ -37,9 +37,18 @@ def vocabulary_of(model: Any, tokenizer: Any = None) -> Vocabulary:
     )
 
 
-@lru_cache(4)
-def saved_tokenizer(name: str) -> Any:
+def saved_tokenizer(model: nn.Module) -> Any:
     """None unless it is on this machine: explaining downloads nothing."""
+    return _loaded(getattr(_reader(model), "name_or_path", ""))
+
+
+def _reader(model: nn.Module) -> nn.Module:
+    """The Hugging Face model, which may be in a user's wrapper."""
+    return next(filter(reads_text, model.modules()), model)
+
+
+@lru_cache(4)
+def _loaded(name: str) -> Any:
     if not name:
         return None
     from transformers import AutoTokenizer
