@@ -3,29 +3,17 @@
 import copy
 import itertools
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
+from dcapm.network.convolution import FastConv, FastSequence, fits
 from dcapm.network.hooks import hooked, watching
-
-
-class ConvolvedLinear(nn.Linear):
-    """A linear layer run as a 1x1 convolution.
-
-    PyTorch sends float32 matrix products to MKL and convolutions to oneDNN. The two are level on
-    Intel processors; on AMD's, oneDNN is twice as fast.
-    """
-
-    def forward(self, input: Tensor) -> Tensor:
-        if input.ndim < 3:  # a few rows: reading the weights is the whole cost
-            return super().forward(input)
-        rows = input.reshape(1, 1, -1, self.in_features).permute(0, 3, 1, 2)
-        output = torch.conv2d(rows, self.weight[:, :, None, None], self.bias)
-        return output.permute(0, 2, 3, 1).reshape(*input.shape[:-1], self.out_features)
+from dcapm.network.linear import FastLinear
+from dcapm.objective import agree
 
 
 class FullPrecisionLinear(nn.Linear):
@@ -39,14 +27,13 @@ class FullPrecisionLinear(nn.Linear):
 def accelerated(
     network: nn.Module, probe: Callable[[nn.Module], Tensor], mixed: bool
 ) -> nn.Module | None:
-    """Fold batch norms and lay out the weights for speed; None if the network does not allow it.
+    """Fold batch norms and choose layouts and kernels; None if the network does not allow it.
 
     `probe` runs a network on a fixed input. A network is arbitrary Python, so the rewrite is
     accepted only if it gives the same logits there.
     """
-    shared = {id(t): t for t in itertools.chain(network.parameters(), network.buffers())}
     try:
-        fast = copy.deepcopy(network, shared)
+        fast = sharing_copy(network)
         calls, pairs, expected = _observe(fast, probe)
         for conv, norm in pairs:
             if calls[conv] == calls[norm] == 1:
@@ -54,21 +41,47 @@ def accelerated(
         for layer in calls:
             if type(layer) is nn.Conv2d:
                 _set(layer, weight=layer.weight.contiguous(memory_format=torch.channels_last))
-        error = (probe(fast) - expected).abs().max()
-    except Exception:  # it cannot be copied, or it needs contiguous tensors
-        return None
-    # A GPU's TF32 convolutions round to 10 bits.
-    if not error <= (1e-4 if expected.is_cpu else 5e-3) * expected.abs().max():
+    except Exception:  # it cannot be copied
         return None
     layers = [each for each in calls if type(each) in (nn.Conv2d, nn.Linear) and not hooked(each)]
+    kernels = _kernels(fast, layers) if expected.is_cpu and not mixed else {}
+    for classes in [kernels, {layer: type(layer) for layer in kernels}][: 1 + bool(kernels)]:
+        for layer, kind in classes.items():
+            layer.__class__ = kind
+        if gives(fast, probe, expected):
+            break
+    else:
+        return None
     if mixed and layers and type(layers[-1]) is nn.Linear:
         layers.pop().__class__ = FullPrecisionLinear
-    for layer in layers:
-        if mixed:  # autocast would convert frozen weights anew on every pass
-            _set(layer, **{n: p.bfloat16() for n, p in layer.named_parameters(recurse=False)})
-        elif type(layer) is nn.Linear and expected.is_cpu:
-            layer.__class__ = ConvolvedLinear
+    for layer in layers if mixed else []:  # autocast would convert frozen weights on every pass
+        _set(layer, **{n: p.bfloat16() for n, p in layer.named_parameters(recurse=False)})
     return fast
+
+
+def sharing_copy(network: nn.Module, parts: Mapping[nn.Module, nn.Module] = {}) -> nn.Module:
+    """With the same weights and buffers, and with some `parts` replaced."""
+    shared = {id(t): t for t in itertools.chain(network.parameters(), network.buffers())}
+    return copy.deepcopy(network, shared | {id(old): new for old, new in parts.items()})
+
+
+def gives(network: nn.Module, probe: Callable[[nn.Module], Tensor], expected: Tensor) -> bool:
+    try:
+        return bool(expected.isfinite().all()) and agree(expected, probe(network))
+    except Exception:  # it needs contiguous tensors, for one
+        return False
+
+
+def _kernels(network: nn.Module, layers: list[Any]) -> dict[nn.Module, type]:
+    """The classes that run layers sooner on a CPU for which PyTorch generates code."""
+    wide = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    if not (wide and torch.backends.mkldnn.is_available()):
+        return {}
+    layers = [layer for layer in layers if layer.weight.dtype == torch.float32]
+    kernels: dict[nn.Module, type] = dict.fromkeys(filter(fits, layers), FastConv)
+    rows = (m for m in network.modules() if type(m) is nn.Sequential and kernels.keys() & set(m))
+    kernels |= dict.fromkeys(list(rows), FastSequence)
+    return kernels | {layer: FastLinear for layer in layers if type(layer) is nn.Linear}
 
 
 def _observe(
