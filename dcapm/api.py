@@ -80,9 +80,8 @@ def explain(
         )
     with opened(model, inputs, target, given, precision, batch_size) as caller:
         net, chosen = caller.net, caller.method(method, options, reference is not None)
-        on_gpu = net.device is not None and net.device.type == "cuda"
-        if chosen.one_pass and len(caller.given) < (1000 if on_gpu else 16):
-            net.hurried, net.accelerate = net.accelerate, False  # a copy would not pay
+        if chosen.one_pass:
+            net.expect_passes(len(caller.given))
         batch = caller.batch(target, None if chosen.needs_pool else reference, seed, trace)
         found = chosen.explain(net, caller.suited(batch, chosen, reference))
     if found.failed.any():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -10,11 +11,12 @@ from torch import Tensor, nn
 from dcapm.batch import Batch, Context
 from dcapm.errors import DcapmError, out_of_memory
 from dcapm.hashing import generator
-from dcapm.network.accelerate import accelerated
+from dcapm.network.accelerate import fast_copy
 from dcapm.network.checks import random_state, require_logits, require_steady
 from dcapm.network.devices import require_bfloat16, rows_that_fit, workplace
 from dcapm.network.embeddings import OnEmbeddings, reads_text
 from dcapm.network.hooks import hooked
+from dcapm.network.kernels import Kernels, supported
 from dcapm.network.replay import Replay, Work
 from dcapm.network.wrappers import plainly
 from dcapm.objective import Function, Output, Reader, pick
@@ -23,6 +25,8 @@ Precision = Literal["fp32", "mixed"]
 
 # Below this many weights a pass costs Python's overhead, which a faster copy would not lower.
 WORTH_A_COPY = 1_000_000
+# Below this many inputs through the network, making a copy costs more than it saves.
+PAYS_ON_CPU, PAYS_ON_GPU = 16, 1000
 
 
 class Classifier:
@@ -57,9 +61,10 @@ class Classifier:
         self.coarse = precision == "mixed" or self.dtype in (torch.float16, torch.bfloat16)
         large = sum(weight.numel() for weight in weights) >= WORTH_A_COPY
         self.accelerate = accelerate and large and self.dtype == torch.float32
+        self._kernels = self.accelerate and weights[0].is_cpu and not self.coarse and supported()
         self._fast: nn.Module | None = None
         self._replay = Replay()
-        self.hurried = False  # whether the caller needs only a pass or two
+        self._hurried = False  # whether a pass or two are all that is to come
         self.bare = False  # whether the last pass was just `network(points)`
         self._expected: dict[str, int] = {}
         self.passes = 0  # inputs that have gone through the network
@@ -76,6 +81,32 @@ class Classifier:
     def expect_class(self, name: str, number: int) -> None:
         """Have the next pass confirm that the class exists, which saves a pass just for that."""
         self._expected[name] = number
+
+    def expect_passes(self, count: int) -> None:
+        """Say that only about so many inputs will go through the network.
+
+        A copy from an earlier call has no say, or one call made twice would round in two ways.
+        """
+        if self.accelerate and self.device:
+            self._hurried = count < (PAYS_ON_GPU if self.device.type == "cuda" else PAYS_ON_CPU)
+            self.accelerate = not self._hurried
+
+    def quickest(self, points: Tensor, context: Context | None) -> nn.Module:
+        """The network that passes on such points run on: the fast copy, or else the plain one.
+
+        The copy's layers have the same names. A convolution there includes the batch norm after it.
+        """
+        if self.accelerate:
+            self.accelerate = False
+            # Not the sample itself: whichever comes first may be blank or broken. Two, because
+            # a `.view` that needs contiguous tensors can pass on one.
+            noise = torch.randn(2, *points.shape[1:], generator=generator("probe")).to(points)
+            about = (noise.shape, type(self.network), *(context.arguments if context else ()))
+            probe = partial(self._probe, inputs=noise, context=context)
+            self._fast = fast_copy(self.network, probe, about, self.precision == "mixed")
+            if self._fast is not None and points.is_cuda:
+                self._replay.may_record = not any(map(hooked, self._fast.modules()))
+        return self.network if self._fast is None else self._fast
 
     def rows_per_pass(self, shape: tuple[int, ...]) -> int:
         """How many inputs of this shape go through the network at once."""
@@ -126,29 +157,36 @@ class Classifier:
         context: Context | None,
         work: Callable[[slice, Tensor, Tensor], tuple[Tensor, ...]],
         watch: Callable[[], Any] | None = None,
+        on: nn.Module | None = None,
+        tracked: bool = True,
     ) -> tuple[Tensor, ...]:
         """Join `work(rows, inputs, logits)` over chunks, with the graph between the two recorded.
 
-        `watch` makes a context to hold around each forward pass, which then uses the plain network.
+        `watch` makes a context to hold around each forward pass. That then runs the plain network
+        with PyTorch's own operations, unless it is `on` the one that `quickest` gave. If the inputs
+        are not `tracked`, it is for the watcher to start the graph.
         """
 
         def run(rows: slice) -> tuple[Tensor, ...]:
             part = None if context is None else context[rows]
             with torch.enable_grad():
-                leaf, logits = self._tracked(points[rows], part, watch)
+                if tracked:
+                    leaf, logits = self._tracked(points[rows], part, watch, on)
+                else:
+                    logits = self._forward(leaf := points[rows].detach(), part, watch, on)
                 return tuple(each.detach() for each in work(rows, leaf, logits))
 
         return self._chunked(run, points)
 
-    def plain_logits(self, points: Tensor, context: Context | None) -> Tensor:
+    def plain_logits(
+        self, points: Tensor, context: Context | None, on: nn.Module | None = None
+    ) -> Tensor:
         """One pass of the plain network, in the caller's grad mode, for another library's hooks."""
-        return self._forward(points, context, nullcontext)
+        return self._forward(points, context, nullcontext, on)
 
-    def _tracked(
-        self, points: Tensor, context: Context | None, watch: Callable[[], Any] | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def _tracked(self, points: Tensor, context: Context | None, *how: Any) -> tuple[Tensor, Tensor]:
         leaf = points.detach().requires_grad_()
-        logits = self._forward(leaf, context, watch)
+        logits = self._forward(leaf, context, *how)
         if not logits.requires_grad:
             raise DcapmError(NO_GRADIENT)
         return leaf, logits
@@ -189,27 +227,27 @@ class Classifier:
             return parts[0]
         return tuple(torch.cat(column) for column in zip(*parts, strict=True))
 
+    def _probe(
+        self, network: nn.Module, inputs: Tensor, context: Context | None, tracked: bool = False
+    ) -> Tensor:
+        first = None if context is None else context[[0] * len(inputs)]
+        with torch.set_grad_enabled(tracked), torch.jit.optimized_execution(False):
+            return self._call(network, inputs.detach().requires_grad_(tracked), first)
+
     def _forward(
-        self, points: Tensor, context: Context | None, watch: Callable[[], Any] | None = None
+        self,
+        points: Tensor,
+        context: Context | None,
+        watch: Callable[[], Any] | None = None,
+        on: nn.Module | None = None,
     ) -> Tensor:
         mixed, drawn = self.precision == "mixed", None if self._checked else random_state(points)
-
-        def probe(network: nn.Module, inputs: Tensor, tracked: bool = False) -> Tensor:
-            first = None if context is None else context[[0] * len(inputs)]
-            with torch.set_grad_enabled(tracked), torch.jit.optimized_execution(False):
-                return self._call(network, inputs.detach().requires_grad_(tracked), first)
-
-        if self.accelerate and not watch:
-            self.accelerate = False
-            # Not the sample itself: whichever comes first may be blank or broken. Two, because
-            # a `.view` that needs contiguous tensors can pass on one.
-            noise = torch.randn(2, *points.shape[1:], generator=generator("probe")).to(points)
-            self._fast = accelerated(self.network, lambda network: probe(network, noise), mixed)
-            if self._fast is not None:
-                self._replay.may_record = not any(map(hooked, self._fast.modules()))
-        plain = watch is not None or self._fast is None
-        with torch.autocast(points.device.type, torch.bfloat16, enabled=mixed):
-            logits = self._call(self.network if plain else self._fast, points, context, watch)
+        on = on if watch else self.quickest(points, context)
+        with (
+            torch.autocast(points.device.type, torch.bfloat16, enabled=mixed),
+            Kernels() if self._kernels and on is self.network else nullcontext(),
+        ):
+            logits = self._call(self.network if on is None else on, points, context, watch)
         if self.output == "softmax" and logits.shape[1] == 1:
             raise DcapmError("The softmax of one output is always 1. Say output=sigmoid or value.")
         while self._expected:
@@ -218,12 +256,12 @@ class Classifier:
             if number >= count:
                 raise DcapmError(f"{name} holds {number}, but the classes are 0 to {count - 1}.")
         if not self._checked:
-            first = points[:1].detach()
+            first, probe = points[:1].detach(), partial(self._probe, self.network)
             # A fast copy has given the same logits twice. A short call is spared two more passes.
-            if self._fast is None and (not self.hurried or drawn != random_state(points)):
-                require_steady(lambda: probe(self.network, first), self.coarse)
+            if self._fast is None and (not self._hurried or drawn != random_state(points)):
+                require_steady(lambda: probe(first, context), self.coarse)
             if self.output != "value":
-                require_logits(logits.detach(), lambda by: probe(self.network, first + by, True))
+                require_logits(logits.detach(), lambda by: probe(first + by, context, True))
             self._checked, self.width = True, logits.shape[1]
         if context is None or context.against is None:
             return logits

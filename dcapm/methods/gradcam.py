@@ -1,9 +1,10 @@
 """Grad-CAM: a late feature map's channels, weighted by their mean gradients."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
@@ -42,24 +43,49 @@ NO_GRID = (
 )
 
 
+class Found(NamedTuple):
+    """Which of the tensors that a pass reports is the feature map."""
+
+    number: int
+    shapes: list[torch.Size]  # of them all
+    grid: Grid
+
+
+class OtherLayersError(Exception):
+    """A pass did not go as the one before."""
+
+
 def attribute(net: Classifier, batch: Batch, *, layer: str | None) -> Maps:
-    watch: Watch = partial(_candidates, net.network)
+    # In the fast copy a named convolution would include its batch norm.
+    on = net.network if layer else net.quickest(batch.inputs, batch.context)
+    watch: Watch = partial(_candidates, on)
     if layer:
-        watch = partial(_named, layer_named(net.network, layer, "gradcam"))
-    geometry = Geometry(net, batch, ("gradcam", layer), watch)
-    seen: list[Tensor] = []
+        watch = partial(_named, layer_named(on, layer, "gradcam"))
+    cache, key = batch.setting.cache.setdefault(net, {}), ("gradcam", layer, batch.inputs.shape)
+    if cache.get(key):
+        with suppress(OtherLayersError):
+            return _again(net, batch, on, watch, cache[key])
+    found, cache[key] = _searched(net, batch, on, watch, layer)
+    return found
+
+
+def _searched(
+    net: Classifier, batch: Batch, on: nn.Module, watch: Watch, layer: str | None
+) -> tuple[Maps, Found | None]:
+    """With the whole graph. Also where the feature map is, if the graph could start there."""
+    geometry = Geometry(net, batch, ("gradcam", layer), watch, on)
+    seen: list[tuple[Tensor, bool]] = []
+    found = None
 
     def start() -> AbstractContextManager[Any]:
         seen.clear()
-        return geometry.watching(seen.append)
+        return geometry.watching(lambda tensor: seen.append((tensor, _unused(tensor))))
 
     def work(rows: slice, leaf: Tensor, logits: Tensor) -> tuple[Tensor, ...]:
+        nonlocal found
         score, problem = pick(logits, batch.target[rows]), NO_MAP
-        for number, features in reversed(list(enumerate(seen))):
-            if not features.requires_grad:
-                continue
-            (gradient,) = torch.autograd.grad(score.sum(), features, None, True, allow_unused=True)
-            if gradient is None:
+        for number, (features, unused) in reversed(list(enumerate(seen))):
+            if (gradient := _gradient(score, features)) is None:
                 continue
             if (grid := geometry.grid(number, len(leaf))) is None:
                 geometry.require_followed(number, "gradcam")
@@ -67,13 +93,51 @@ def attribute(net: Classifier, batch: Batch, *, layer: str | None) -> Maps:
             elif layer or not _unread(grid, gradient):
                 if grid.share < 1 and not layer:
                     _require_covered(grid, input_gradient(score, leaf, True))
+                elif unused and gradient.any():  # without one, an unread layer would pass
+                    found = Found(number, [shape for shape, _ in geometry.reported], grid)
                 return score, _cam(grid, features.detach(), gradient, leaf)
         if not layer:
             visible_layers(net.network, "gradcam", every=True)  # the likelier cause, if it holds
         raise DcapmError(problem)
 
-    score, picture = net.differentiate(batch.inputs, batch.context, work, start)
+    score, picture = net.differentiate(batch.inputs, batch.context, work, start, on)
+    seen.clear()
+    return maps(picture, score), found
+
+
+def _again(net: Classifier, batch: Batch, on: nn.Module, watch: Watch, found: Found) -> Maps:
+    """With no graph before the feature map, so that earlier activations need not be kept."""
+    shapes: list[torch.Size] = []
+    features = torch.empty(0)
+
+    def report(tensor: Tensor) -> None:
+        nonlocal features
+        if len(shapes) == found.number and shapes == found.shapes[: found.number]:
+            # As a leaf it could not be changed in place.
+            features = tensor.add_(tensor.new_zeros((), requires_grad=True))
+        shapes.append(tensor.shape)
+
+    def work(rows: slice, leaf: Tensor, logits: Tensor) -> tuple[Tensor, ...]:
+        score = pick(logits, batch.target[rows])
+        if shapes != found.shapes or (gradient := _gradient(score, features)) is None:
+            raise OtherLayersError
+        return score, _cam(found.grid, features.detach(), gradient, leaf)
+
+    start = partial(watch, report)
+    score, picture = net.differentiate(batch.inputs, batch.context, work, start, on, tracked=False)
     return maps(picture, score)
+
+
+def _unused(tensor: Tensor) -> bool:
+    """Whether the latest step of the graph made it, so that nothing has read it yet."""
+    node, steps = tensor.grad_fn, torch.autograd._get_sequence_nr()
+    return node is not None and node._sequence_nr() == steps - 1 and not tensor._is_view()
+
+
+def _gradient(score: Tensor, features: Tensor) -> Tensor | None:
+    if not (score.requires_grad and features.requires_grad):
+        return None
+    return torch.autograd.grad(score.sum(), features, None, True, allow_unused=True)[0]
 
 
 def _cam(grid: Grid, features: Tensor, gradient: Tensor, like: Tensor) -> Tensor:
@@ -121,13 +185,13 @@ def _candidates(network: nn.Module, report: Callable[[Tensor], None]) -> Iterato
     attending = [m for m in layers if _attends(m)]
     inner = {part for module in attending for part in module.modules() if part is not module}
     within = set(block.modules()) if block else set()
-    known: dict[int, Tensor] = {}
+    known: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
     closed = False
 
     def enter(module: nn.Module, args: Any) -> Any:
         nonlocal closed
         for value in args:
-            if isinstance(value, Tensor) and value.requires_grad:
+            if isinstance(value, Tensor) and value.is_floating_point():
                 report(value)
                 closed = True
         return tuple(value.clone() if isinstance(value, Tensor) else value for value in args)
@@ -152,4 +216,4 @@ def _candidates(network: nn.Module, report: Callable[[Tensor], None]) -> Iterato
 
 def _attends(module: nn.Module) -> bool:
     """Whether it makes queries and keys. The mean gradient of a key is zero."""
-    return any(name in KEYS for name, _ in module.named_children())
+    return any(module._modules.get(name) is not None for name in KEYS)

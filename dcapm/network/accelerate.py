@@ -1,18 +1,20 @@
 """A copy of a network that computes the same function sooner. The original is not changed."""
 
 import copy
-import itertools
 from collections import Counter
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping
+from functools import cache
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from dcapm.network.convolution import FastConv, FastSequence, fits
+from dcapm.network.embeddings import inside
 from dcapm.network.hooks import hooked, watching
-from dcapm.network.linear import FastLinear
+from dcapm.network.kept import Shelf
+from dcapm.network.kernels import FastLinear, supported
 from dcapm.objective import agree
 
 
@@ -24,6 +26,40 @@ class FullPrecisionLinear(nn.Linear):
             return super().forward(input.to(self.weight.dtype))
 
 
+class Copy(NamedTuple):
+    network: nn.Module
+    probed: set[Hashable]
+
+
+COPIES = Shelf(2)  # one takes several times the memory of its convolutions
+
+
+def fast_copy(
+    network: nn.Module, probe: Callable[[nn.Module], Tensor], about: Hashable, mixed: bool
+) -> nn.Module | None:
+    """`accelerated`, or the one from an earlier call. `about` tells one probe from another."""
+    model = inside(network)  # our wrappers last for one call
+
+    @cache
+    def wrapped(part: nn.Module) -> nn.Module:
+        return network if part is model else _copied(network, {model: part})
+
+    def tried(part: nn.Module) -> Tensor:
+        return probe(wrapped(part))
+
+    place = COPIES.place(model, mixed)
+    if kept := place.get():
+        known = place.state.stock and about in kept.probed
+        if known or (not mixed and _gives(kept.network, tried, tried(model))):
+            kept.probed.add(about)
+            return wrapped(kept.network)
+    if (fast := accelerated(model, tried, mixed)) is None:
+        return None
+    shared = set(map(id, _tensors(fast)))  # a change to these reaches the copy by itself
+    place.put(Copy(fast, {about}), lambda tensor: id(tensor) not in shared)
+    return wrapped(fast)
+
+
 def accelerated(
     network: nn.Module, probe: Callable[[nn.Module], Tensor], mixed: bool
 ) -> nn.Module | None:
@@ -33,7 +69,7 @@ def accelerated(
     accepted only if it gives the same logits there.
     """
     try:
-        fast = sharing_copy(network)
+        fast = _copied(network)
         calls, pairs, expected = _observe(fast, probe)
         for conv, norm in pairs:
             if calls[conv] == calls[norm] == 1:
@@ -44,11 +80,11 @@ def accelerated(
     except Exception:  # it cannot be copied
         return None
     layers = [each for each in calls if type(each) in (nn.Conv2d, nn.Linear) and not hooked(each)]
-    kernels = _kernels(fast, layers) if expected.is_cpu and not mixed else {}
+    kernels = _kernels(fast, layers) if expected.is_cpu and supported() and not mixed else {}
     for classes in [kernels, {layer: type(layer) for layer in kernels}][: 1 + bool(kernels)]:
         for layer, kind in classes.items():
             layer.__class__ = kind
-        if gives(fast, probe, expected):
+        if _gives(fast, probe, expected):
             break
     else:
         return None
@@ -59,13 +95,17 @@ def accelerated(
     return fast
 
 
-def sharing_copy(network: nn.Module, parts: Mapping[nn.Module, nn.Module] = {}) -> nn.Module:
+def _copied(network: nn.Module, parts: Mapping[nn.Module, nn.Module] = {}) -> nn.Module:
     """With the same weights and buffers, and with some `parts` replaced."""
-    shared = {id(t): t for t in itertools.chain(network.parameters(), network.buffers())}
+    shared: dict[int, Any] = {id(tensor): tensor for tensor in _tensors(network)}
     return copy.deepcopy(network, shared | {id(old): new for old, new in parts.items()})
 
 
-def gives(network: nn.Module, probe: Callable[[nn.Module], Tensor], expected: Tensor) -> bool:
+def _tensors(network: nn.Module) -> list[Tensor]:
+    return [*network.parameters(), *network.buffers()]
+
+
+def _gives(network: nn.Module, probe: Callable[[nn.Module], Tensor], expected: Tensor) -> bool:
     try:
         return bool(expected.isfinite().all()) and agree(expected, probe(network))
     except Exception:  # it needs contiguous tensors, for one
@@ -73,11 +113,7 @@ def gives(network: nn.Module, probe: Callable[[nn.Module], Tensor], expected: Te
 
 
 def _kernels(network: nn.Module, layers: list[Any]) -> dict[nn.Module, type]:
-    """The classes that run layers sooner on a CPU for which PyTorch generates code."""
-    wide = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    if not (wide and torch.backends.mkldnn.is_available()):
-        return {}
-    layers = [layer for layer in layers if layer.weight.dtype == torch.float32]
+    """The classes that run layers sooner on a CPU."""
     kernels: dict[nn.Module, type] = dict.fromkeys(filter(fits, layers), FastConv)
     rows = (m for m in network.modules() if type(m) is nn.Sequential and kernels.keys() & set(m))
     kernels |= dict.fromkeys(list(rows), FastSequence)

@@ -5,7 +5,6 @@ the convolution. So a row of convolutions, ReLUs and a max pool works on a few p
 and keeps for the gradient only which values passed.
 """
 
-import math
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
@@ -17,12 +16,11 @@ from torch.nn import functional
 from dcapm.hashing import generator
 from dcapm.network import winograd
 from dcapm.network.hooks import hooked
-from dcapm.network.linear import Function, ordinary
+from dcapm.network.kernels import COLOURS, Function, replaceable, to_colours
 from dcapm.objective import agree
 
 PIECE = 2**22  # numbers in the activations of the pictures that are worked on together
 FEWEST_CHANNELS, FEWEST_PIXELS = 32, 12  # below, Winograd's transforms or matrices cost too much
-COLOURS = 4  # so few channels leave most of a vector register empty
 
 Back = Callable[[Tensor], Tensor]  # from the gradient after a step to the one before it
 
@@ -47,12 +45,13 @@ class FastConv(nn.Conv2d):
 
     def takes(self, input: Any) -> bool:
         """The batch has no say in it, so that it changes no result."""
-        large = isinstance(input, Tensor) and input.ndim == 4
-        return large and min(input.shape[2:]) >= FEWEST_PIXELS and not ordinary() and self._agrees
+        usual = replaceable(input, self.weight, self.bias) and input.ndim == 4
+        return usual and min(input.shape[2:]) >= FEWEST_PIXELS and self._agrees
 
     def step(self, pictures: Tensor) -> tuple[Tensor, Back]:
         if self.in_channels <= COLOURS:
-            return super().forward(pictures), partial(self._to_colours, pictures.shape[2:])
+            how = (self.weight, self.stride[0], self.padding, pictures.shape[2:])
+            return super().forward(pictures), lambda gradient: to_colours(gradient, *how)
         found = winograd.convolved(pictures, self._products, self.padding, self.bias)
         return found, partial(winograd.pulled_back, products=self._products, padding=self.padding)
 
@@ -71,25 +70,6 @@ class FastConv(nn.Conv2d):
                 noise.shape, self.weight, found, self.stride, self.padding
             )
             return agree(expected, found) and agree(gradient, back(found))
-
-    def _to_colours(self, size: torch.Size, gradient: Tensor) -> Tensor:
-        """The gradient as a convolution whose channels are those of a block of pixels."""
-        block = max(stride := self.stride[0], 2)
-        step, taps, pads, kept = block // stride, [], [], []
-        for axis, (pad, kernel) in enumerate(zip(self.padding, self.kernel_size, strict=True)):
-            # Block i hears from the outputs step * i + first to step * i + last.
-            first, last = -((kernel - 1 - pad) // stride), (block - 1 + pad) // stride
-            tap = torch.arange(block)[:, None] + pad - stride * torch.arange(first, last + 1)
-            taps.append(tap.where((tap >= 0) & (tap < kernel), kernel))
-            beyond = (size[axis] - 1) // block * step + last + 1 - gradient.shape[2 + axis]
-            spare = max(math.ceil((max(beyond, 0) + first) / step), 0)  # padding is on both sides
-            pads.append(step * spare - first)
-            kept.append(slice(block * spare, block * spare + size[axis]))
-        weight = functional.pad(self.weight, (0, 1, 0, 1))[:, :, taps[0]][..., taps[1]]
-        weight = weight.permute(1, 2, 4, 0, 3, 5).flatten(0, 2)
-        weight = weight.contiguous(memory_format=torch.channels_last)
-        blocks = functional.conv2d(gradient, weight, None, step, pads)
-        return functional.pixel_shuffle(blocks, block)[..., kept[0], kept[1]]
 
 
 class Stage(Function):

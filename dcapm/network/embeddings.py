@@ -8,6 +8,7 @@ import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -17,10 +18,11 @@ from torch.utils._pytree import tree_map_only
 from dcapm.batch import Context
 from dcapm.errors import DcapmError, cause, out_of_memory
 from dcapm.network.hooks import frozen, watching
+from dcapm.network.kept import measured
 from dcapm.network.routes import REMEDY, OtherIdsError, Routes, embed, find_routes, substituted
 from dcapm.network.vocabulary import Vocabulary, vocabulary_of
 from dcapm.network.vocabulary import reads_text as reads_text
-from dcapm.network.wrappers import plainly
+from dcapm.network.wrappers import ChannelsLast, plainly
 from dcapm.objective import Reader, agree, continues_text
 
 LAST_ONLY = {"logits_to_keep": 1, "use_cache": False}  # spares a language model work
@@ -43,6 +45,17 @@ class OnEmbeddings(nn.Module):
     @cached_property
     def vocabulary(self) -> Vocabulary:
         return vocabulary_of(self.model)
+
+    @cached_property
+    def _readers(self) -> list[str]:
+        """The parts with a config that may lack a pad token: itself, or a classifier in it."""
+        named = self.model.named_modules()
+        readers = ((n, m) for n, m in named if not n or "ForSequence" in type(m).__name__)
+        return [name for name, module in readers if reads_text(module)]
+
+    def _without_pad(self) -> list[Any]:
+        configs = (self.model.get_submodule(name).config for name in self._readers)
+        return [config for config in configs if getattr(config, "pad_token_id", 0) is None]
 
     @property
     def continues(self) -> bool:
@@ -123,7 +136,7 @@ class OnEmbeddings(nn.Module):
             vectors = self._vectors(context.ids) if points is None else points
             return call(vectors.detach().requires_grad_())
 
-        with _any_batch(self.model):
+        with _any_batch(self._without_pad()):
             return self.read(self.read.of(lambda: call(points), tracked), len(context))
 
     def embedded(self, context: Context) -> Tensor:
@@ -131,11 +144,22 @@ class OnEmbeddings(nn.Module):
         lengths = context.mask.sum(1)
         texts = context[sorted({int(lengths.argmin()), int(lengths.argmax())})]
         # A decoder without a pad token takes no batch, so its user has only the texts alone.
-        self.alone |= self.continues or (bool(_without_pad(self.model)) and len(context) > 1)
+        self.alone |= self.continues or (bool(self._without_pad()) and len(context) > 1)
+        sure = False
         if not self.routes:
             words = (context.mask & ~self.special(context, context.mask)).sum(1)
-            longest = context[[int(words.argmax())]]
-            self._find_routes(_only(longest.mask, longest, None)[0] if self.continues else longest)
+            text = context[[int(words.argmax())]]
+            text = _only(text.mask, text, None)[0] if self.continues else text
+            key, find = ("routes", *context.arguments), partial(self._find_routes, text)
+            # A function of the user's may read what the model's own logits do not.
+            self.routes, sure = (
+                find() if self.read.function else measured(self.model, key, find, itemgetter(1))
+            )
+        if not (sure and len(context) == 1 and context.mask.all()):  # or the search has shown it
+            self._confirm(texts)
+        return self._vectors(context.ids)
+
+    def _confirm(self, texts: Context) -> None:
         own = [
             self._logits(*(_only(t.mask, t, None) if self.alone else (t, None)))
             for t in texts.split(1)
@@ -146,9 +170,9 @@ class OnEmbeddings(nn.Module):
                 "The model gives other logits on the embeddings of these ids than on the ids. It "
                 "may be random in eval mode, or let the texts of a batch affect each other."
             )
-        return self._vectors(context.ids)
 
-    def _find_routes(self, text: Context) -> None:
+    def _find_routes(self, text: Context) -> tuple[Routes, bool]:
+        """And whether the text had the words to show that they give the model's own logits."""
         ids: Any = text.ids
         # Words that surely have no other role, such as marking padding or the place to read.
         plain = text.mask & ~self.special(text, ids)
@@ -199,6 +223,7 @@ class OnEmbeddings(nn.Module):
             pair = text[[0, 0]].replace(ids=torch.cat([ids, other]))
             with suppress(RuntimeError, ValueError):  # it may take only the user's batch
                 self._logits(pair, self._vectors(pair.ids))
+        return routes, swapped
 
     def special(self, context: Context, points: Tensor) -> Tensor:
         """(N, T): true for the tokenizer's special tokens."""
@@ -229,6 +254,14 @@ class OnEmbeddings(nn.Module):
             return embed(self.model, self.routes, ids)
         vectors: Tensor = self.model.get_input_embeddings()(ids)
         return vectors
+
+
+def inside(network: nn.Module) -> nn.Module:
+    """The user's model, without our wrapper."""
+    model: nn.Module = (
+        network.model if isinstance(network, OnEmbeddings | ChannelsLast) else network
+    )
+    return model
 
 
 def parameters(model: nn.Module) -> Mapping[str, inspect.Parameter]:
@@ -272,17 +305,10 @@ def _only(kept: Tensor, context: Context, points: Tensor | None) -> tuple[Contex
     )
 
 
-def _without_pad(model: nn.Module) -> list[Any]:
-    """The configs that lack a pad token: its own, or that of a classifier which it wraps."""
-    readers = (m for m in model.modules() if m is model or "ForSequence" in type(m).__name__)
-    configs = [m.config for m in readers if reads_text(m)]
-    return [config for config in configs if getattr(config, "pad_token_id", 0) is None]
-
-
 @contextmanager
-def _any_batch(model: nn.Module) -> Iterator[None]:
+def _any_batch(lacking: list[Any]) -> Iterator[None]:
     """With a pad token that never occurs, a decoder takes a batch and reads each last token."""
-    for config in (lacking := _without_pad(model)):
+    for config in lacking:
         vars(config)["pad_token_id"] = -1
     try:
         yield

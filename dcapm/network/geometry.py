@@ -3,16 +3,19 @@
 import re
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from dcapm.batch import Batch
 from dcapm.classifier import Classifier
 from dcapm.errors import DcapmError
 from dcapm.hashing import generator
+from dcapm.network.embeddings import inside
 from dcapm.network.grid import Grid, grid_of
+from dcapm.network.kept import measured
 from dcapm.network.tracing import FULL, Trace, Tracer, packed
 
 # Given `report`, a context in which a forward pass hands it the tensors of interest.
@@ -23,7 +26,7 @@ _KEEPS_AXES = re.compile(
     r"torch::autograd::AccumulateGrad|(Convolution|(Native|Cudnn)(Batch|Group)Norm|Add|Sub|Mul|Div"
     r"|Cat|Clone|ToCopy|(Leaky)?Relu|PreluKernel|Gelu|Silu|Elu|Mish|Sigmoid|Tanh|Hard(tanh|swish|sigmoid)"
     r"|(Adaptive)?(Avg|Max)Pool[23]D(WithIndices)?|Mean"
-    r"|Upsample(Trilinear|Nearest)3D)Backward\d"
+    r"|Upsample(Trilinear|Nearest)3D)Backward\d|(Stage|FirstConvolution)Backward"
 )
 
 
@@ -31,11 +34,19 @@ class Geometry:
     """The grids of the tensors that `watch` reports, by their order in the last watched pass.
 
     Where the autograd graph holds only operations that keep (N, C, h, w), that settles it at no
-    cost. Anything else is measured once for a job, under `key`.
+    cost. Anything else is measured under `key`, once for a job or for an unchanged model. `on` is
+    as for `Classifier.differentiate`.
     """
 
-    def __init__(self, net: Classifier, batch: Batch, key: Hashable, watch: Watch) -> None:
-        self.net, self.batch, self.key, self.watch = net, batch, key, watch
+    def __init__(
+        self,
+        net: Classifier,
+        batch: Batch,
+        key: Hashable,
+        watch: Watch,
+        on: nn.Module | None = None,
+    ) -> None:
+        self.net, self.batch, self.key, self.watch, self.on = net, batch, key, watch, on
         self.reported: list[tuple[torch.Size, Any]] = []
         self._upright: set[Any] = set()
         self._lost_at = ""
@@ -76,9 +87,20 @@ class Geometry:
             self._lost_at = "a step that is no plain convolution, norm or pooling"
             return None
         cache, samples = self.batch.setting.cache.setdefault(self.net, {}), min(samples, 2)
-        key = ("geometry", self.key, self.batch.features.shape, samples)
+        network = self.net.network if self.on is None else self.on
+        key = (
+            "geometry",
+            self.key,
+            self.batch.features.shape,
+            samples,
+            network is self.net.network,
+        )
         if key not in cache:
-            cache[key] = _measured(self.net, self.batch, samples, self.watch)
+            measure = partial(_measured, self.net, self.batch, samples, self.watch, self.on)
+            # Further inputs, and a function of the user's, can change from one call to the next.
+            own = self.batch.context is not None or self.net.function
+            lasting = (key, type(network), len(self.reported))
+            cache[key] = measure() if own else measured(inside(self.net.network), lasting, measure)
         grids, self._lost_at = cache[key]
         if len(grids) != len(self.reported):
             raise DcapmError(
@@ -107,7 +129,7 @@ def _keeps_axes(node: Any) -> bool:
 
 
 def _measured(
-    net: Classifier, batch: Batch, samples: int, watch: Watch
+    net: Classifier, batch: Batch, samples: int, watch: Watch, on: nn.Module | None
 ) -> tuple[list[Grid | None], str]:
     like = batch.inputs
     noise = torch.rand(samples, *like.shape[1:], generator=generator("geometry")).to(like)
@@ -123,7 +145,7 @@ def _measured(
             found.append(tensor if trace is None else grid_of(trace, samples))
 
     with torch.enable_grad(), watch(report), tracer:
-        net.plain_logits(noise.requires_grad_(), batch.context_of([0] * samples))
+        net.plain_logits(noise.requires_grad_(), batch.context_of([0] * samples), on)
     grids = [grid_of(tracer.get(f), samples) if isinstance(f, Tensor) else f for f in found]
     if like.ndim == 3:  # a signal was traced as one row
         grids = [g and g._replace(cells=g.cells[:, 0], box=g.box[2:]) for g in grids]

@@ -22,8 +22,10 @@ def frozen(network: nn.Module) -> Iterator[None]:
     """Eval mode and no weight gradients, whatever grad mode the caller is in."""
     # A module that went through torch.jit.freeze has no mode.
     modes = [(layer, getattr(layer, "training", False)) for layer in network.modules()]
-    trainable = [weight for weight in network.parameters() if weight.requires_grad]
-    homes = {f.__module__.split(".")[0] for m, _ in modes for f in (type(m).train, type(m).eval)}
+    weights = (w for layer, _ in modes for w in layer._parameters.values() if w is not None)
+    trainable = [weight for weight in weights if weight.requires_grad]
+    kinds = {type(layer) for layer, _ in modes}
+    homes = {f.__module__.split(".")[0] for kind in kinds for f in (kind.train, kind.eval)}
     try:
         with torch.inference_mode(False), torch.no_grad(), ExitStack() as undo:
             if any(training for _, training in modes) and homes - set(LIBRARIES):
@@ -37,7 +39,8 @@ def frozen(network: nn.Module) -> Iterator[None]:
             yield
     finally:
         for layer, training in modes:
-            layer.training = training
+            if getattr(layer, "training", None) is not training:  # setting one is slow
+                layer.training = training
         for weight in trainable:
             weight.requires_grad_(True)
 
@@ -145,6 +148,8 @@ def last_transformer_block(network: nn.Module) -> nn.Module | None:
         attends = any("Attention" in type(part).__name__ for part in parts)
         return attends and any(isinstance(part, nn.LayerNorm) for part in parts)
 
+    if not is_block(network):  # which spares a search of every stack
+        return None
     stacks = [s for s in network.modules() if isinstance(s, nn.Sequential | nn.ModuleList)]
     blocks = (block for stack in reversed(stacks) for block in reversed(list(stack)))
     return next(filter(is_block, blocks), None)

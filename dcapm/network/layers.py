@@ -24,9 +24,11 @@ def visible_layers(network: nn.Module, method: str, every: bool = False) -> dict
         if isinstance(module, torch.jit.ScriptModule)
         or (isinstance(module, torch.fx.GraphModule) and not _calls_layers(module))
     )
+    if not sealed:
+        return named
     visible = {name: m for name, m in named.items() if not f"{name}.".startswith(sealed)}
     shown = {name in visible for name, module in named.items() if list(module.parameters(False))}
-    if sealed and (False in shown if every else True not in shown):
+    if False in shown if every else True not in shown:
         raise DcapmError(
             f"{method} needs the model's layers, and a scripted, traced or exported model hides "
             "them. Pass the original nn.Module, or use a method that needs none, such as dcapm."

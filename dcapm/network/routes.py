@@ -1,7 +1,7 @@
 """Where token ids become vectors in a model, found by watching it, and other vectors put there."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
@@ -35,11 +35,11 @@ class OtherIdsError(DcapmError):
 
 
 @contextmanager
-def _calls(model: nn.Module, seen: Callable[[Call, Any, Tensor, Any], Any]) -> Iterator[None]:
+def _calls(
+    layers: Iterable[tuple[str, nn.Module]], seen: Callable[[Call, Any, Tensor, Any], Any]
+) -> Iterator[None]:
     kinds = (nn.Embedding, nn.EmbeddingBag)
-    names: dict[nn.Module, str] = {
-        layer: name for name, layer in model.named_modules() if isinstance(layer, kinds)
-    }
+    names: dict[nn.Module, str] = {m: name for name, m in layers if isinstance(m, kinds)}
     counts: Counter[nn.Module] = Counter()
 
     def hook(layer: nn.Module, args: tuple[Any, ...], named: dict[str, Any], output: Any) -> Any:
@@ -64,7 +64,8 @@ def find_routes(
 
     def looked_up(text: Tensor) -> dict[Call, tuple[Tensor, Tensor]]:
         found = {}
-        with _calls(model, lambda key, _, i, o: found.update({key: (i.clone(), o.clone())})):
+        layers = model.named_modules()
+        with _calls(layers, lambda key, _, i, o: found.update({key: (i.clone(), o.clone())})):
             call(text)
         return found
 
@@ -140,7 +141,7 @@ def substituted(
         whole = torch.cat([own[:, : route.shift], middle, own[:, end:]], 1)
         return whole.transpose(0, 1).contiguous() if route.turned else whole.view(output.shape)
 
-    with _calls(model, swap):
+    with _calls(((name, model.get_submodule(name)) for name, _ in routes), swap):
         yield
 
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dcapm.network.linear import product
+from dcapm.network.kernels import product
 
 # The points p/q at which the polynomials are evaluated. They round less than 0, ±1, ±2 and
 # infinity. Read backwards they are their own reciprocals, so a flipped kernel has the same 36

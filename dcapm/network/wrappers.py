@@ -2,6 +2,7 @@
 
 import copy
 import sys
+from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -12,6 +13,8 @@ from torch.utils._pytree import tree_map
 from torch.utils.checkpoint import CheckpointFunction
 
 from dcapm.errors import DcapmError
+
+_NO_TENSORS = {OrderedDict, dict, set, tuple, bool, int, type(None)}
 
 
 def unwrapped(model: Any) -> nn.Module:
@@ -26,7 +29,9 @@ def unwrapped(model: Any) -> nn.Module:
     if isinstance(model, torch.fx.GraphModule) and "eval" in vars(model):
         return Exported(model)
     layers = list(model.modules())
-    held = (v for m in layers for d in (m._parameters, m._buffers, vars(m)) for v in d.values())
+    tables = (table for m in layers for table in (m._parameters, m._buffers, vars(m)))
+    # `isinstance` is slow on Tensor, and most of a module's attributes are its tables of hooks.
+    held = [v for table in tables for v in table.values() if type(v) not in _NO_TENSORS]
     if any(isinstance(value, Tensor) and value.is_inference() for value in held):
         with torch.inference_mode(False):
             # Computed tensors, as under weight_norm, refuse to be copied, and are made anew anyway.
