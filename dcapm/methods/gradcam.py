@@ -216,4 +216,4 @@ def _candidates(network: nn.Module, report: Callable[[Tensor], None]) -> Iterato
 
 def _attends(module: nn.Module) -> bool:
     """Whether it makes queries and keys. The mean gradient of a key is zero."""
-    return any(module._modules.get(name) is not None for name in KEYS)
+    return any(name in KEYS and part is not None for name, part in module._modules.items())

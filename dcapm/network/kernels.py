@@ -64,6 +64,15 @@ def conv2d(input: Tensor, weight: Tensor, *rest: Any, **named: Any) -> Tensor:
     return functional.conv2d(input, weight, *rest, **named)
 
 
+def max_pool2d(input: Tensor, *rest: Any, **named: Any) -> Any:
+    """PyTorch's search for the maxima is vectorised only with the channels last."""
+    if not (replaceable(input) and input.ndim == 4 and input.is_contiguous()):
+        return functional.max_pool2d(input, *rest, **named)
+    turned = input.detach().contiguous(memory_format=torch.channels_last)
+    _, winners = functional.max_pool2d_with_indices(turned, *rest, **named)
+    return Winners.run(input, winners.contiguous())
+
+
 def to_colours(
     gradient: Tensor, weight: Tensor, stride: int, padding: Sequence[int], size: Sequence[int]
 ) -> Tensor:
@@ -115,6 +124,21 @@ class FirstConvolution(Function):
         return to_colours(gradient, *ctx.how), None, None, None, None
 
 
+class Winners(Function):
+    """The values at a max pool's indices."""
+
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, winners: Tensor) -> Tensor:
+        ctx.shape, ctx.winners = input.shape, winners.flatten(2)
+        return input.flatten(2).gather(2, ctx.winners).view(winners.shape).detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        found = gradient.new_zeros(ctx.shape)
+        found.flatten(2).scatter_add_(2, ctx.winners, gradient.flatten(2))
+        return found, None
+
+
 class FastLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
@@ -127,4 +151,8 @@ class Kernels(TorchFunctionMode):
         return _OURS.get(func, func)(*args, **kwargs or {})
 
 
-_OURS: dict[Any, Any] = {functional.linear: linear, functional.conv2d: conv2d}
+_OURS: dict[Any, Any] = {
+    functional.linear: linear,
+    functional.conv2d: conv2d,
+    functional.max_pool2d: max_pool2d,
+}
