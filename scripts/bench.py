@@ -1,4 +1,4 @@
-"""`make bench`: DCAPM beside the paper's procedure, and the rest beside Captum and Quantus.
+"""`make bench`: DCAPM beside the paper's procedure, and the rest beside other libraries.
 
 Every case runs in its own process, which gives it its own peak memory. The parts `whole` and
 `table` download ResNet18; the others need no trained weights.
@@ -30,19 +30,24 @@ from dcapm.network.devices import hardware
 from dcapm.network.embeddings import OnEmbeddings
 from dcapm.network.hooks import frozen, watching
 from dcapm.options import read_conf
-from scripts.bench_peers import print_peers
+from scripts.bench_peers import CASES, print_peers
 from scripts.bench_table import print_table
+from scripts.bench_wide import print_wide
 from scripts.plain_dcapm import plain_dcapm
 from scripts.timing import (
     DEVICE,
     GPU,
     PHOTO,
+    RATIOS,
     compared,
+    first_and_later,
     isolated,
     network,
     now,
     peak_gigabytes,
     precisions,
+    print_head,
+    print_row,
     product_rate,
     taking_turns,
 )
@@ -97,6 +102,21 @@ def steps_case(name: str, repeats: int) -> tuple[dict[str, list[float]], int, fl
     return taking_turns(sides, repeats), operations(model), peak_gigabytes()
 
 
+def call_case(name: str, repeats: int) -> dict[str, list[float]]:
+    """Seconds per input and step in whole `explain` calls on a full batch."""
+    model = network(name)
+    inputs, mask = made_up(model)
+
+    def ours(precision: Precision) -> float:
+        options: dict[str, Any] = {"max_steps": 60 if GPU else 10, "eps": 0, "lr": 0.001}
+        start = now()
+        found = dcapm.explain(model, inputs, attention_mask=mask, precision=precision, **options)
+        return (now() - start) / int((found.steps + 1).sum())
+
+    sides: dict[str, Callable[[], float]] = {"paper": partial(paper_step, model, 12 if GPU else 3)}
+    return taking_turns(sides | {p: partial(ours, p) for p in precisions()}, repeats, 0)
+
+
 def whole_runs_case(photos: int, repeats: int) -> dict[str, list[float]]:
     """Seconds per step taken, in whole calls with real stops. This needs trained weights."""
     model = model_builder(read_conf("model/resnet18"), "picture")(None)
@@ -133,6 +153,7 @@ def main() -> None:
     available = MODELS if find_spec("transformers") else MODELS[:-1]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", default=available, choices=MODELS)
+    parser.add_argument("--cases", nargs="+", default=CASES, choices=CASES, help="of the peers")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--photos", type=int, default=32, help="in the table's worth")
     parser.add_argument("--parts", nargs="+", default=PARTS, choices=PARTS)
@@ -146,21 +167,31 @@ def main() -> None:
 def print_steps(arguments: argparse.Namespace) -> None:
     rates = {precision: product_rate(precision) for precision in precisions()}
     print("Matrix products:", ", ".join(f"{r / 1e12:.3g} TFLOP/s in {p}" for p, r in rates.items()))
-    print("\n| Per input and step | Paper | fp32 | Ratio | mixed | Ratio | Share of rate | Peak |")
-    print("| --- " * 8 + "|")
+    print()
+    print_head("Per input and step", "Paper", *RATIOS, "Share of rate", "Peak")
     for name in arguments.models:
         times, count, peak = isolated(steps_case, name, arguments.repeats)
         shares = (f"{count / statistics.median(times[p]) / rate:.0%}" for p, rate in rates.items())
-        cells = [name, *compared(times["paper"], times), ", ".join(shares)]
-        print(f"| {' | '.join(cells)} | {peak:.2f} GB |", flush=True)
+        print_row(name, *compared(times["paper"], times), ", ".join(shares), f"{peak:.2f} GB")
+
+
+def print_calls(arguments: argparse.Namespace) -> None:
+    print_head("Through `explain`, per input and step", "First call", "Paper", *RATIOS)
+    times = isolated(call_case, "vgg16", min(arguments.repeats, 2), tuned=False)
+    print_row("vgg16", *first_and_later("paper", times))
+
+
+def print_beside_peers(arguments: argparse.Namespace) -> None:
+    print_head("Call", "First call", "Peer", *RATIOS)
+    for name in (name for name in arguments.models if name != "inception_v3"):
+        isolated(print_peers, name, arguments.cases, tuned=False)
 
 
 def print_whole_runs(arguments: argparse.Namespace) -> None:
-    print("| ResNet18, real stops, per step | Paper | fp32 | Ratio | mixed | Ratio |")
-    print("| --- " * 6 + "|")
+    print_head("ResNet18, real stops, per step", "Paper", *RATIOS)
     for photos in (1, 256) if GPU else (1,):
         times = isolated(whole_runs_case, photos, min(arguments.repeats, 2))
-        print(f"| {photos} at once | {' | '.join(compared(times['paper'], times))} |", flush=True)
+        print_row(f"{photos} at once", *compared(times["paper"], times))
 
 
 def print_profile(name: str) -> None:
@@ -190,9 +221,11 @@ def print_memory(arguments: argparse.Namespace) -> None:
 
 PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
     "steps": print_steps,
+    "call": print_calls,
     "whole": print_whole_runs,
     "memory": print_memory,
-    "peers": lambda arguments: isolated(print_peers),
+    "peers": print_beside_peers,
+    "wide": lambda arguments: isolated(print_wide, tuned=False),
     "profile": lambda arguments: isolated(print_profile, arguments.models[0]),
     "table": lambda arguments: print_table(arguments.photos),
 }

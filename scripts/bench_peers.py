@@ -1,65 +1,121 @@
-"""Whole calls of ours beside Captum's and Quantus's, on ResNet18."""
+"""Whole calls of ours beside those of Captum, pytorch-grad-cam and Quantus."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 import dcapm
-from scripts.timing import DEVICE, GPU, PHOTO, compared, network, precisions, taking_turns, timed
+from dcapm.network.embeddings import OnEmbeddings
+from scripts.timing import (
+    DEVICE,
+    GPU,
+    PHOTO,
+    first_and_later,
+    network,
+    precisions,
+    print_row,
+    taking_turns,
+    timed,
+)
 
-CASES = ("ig", "eg", "smoothgrad", "saliency", "gradcam", "deletion", "road")
-PHOTOS, BATCHES = (16, (128, 256)) if GPU else (2, (8,))
+# For each case: the method or metric, the number of inputs, and the rounds after the first.
+# The line methods make 50 passes on a CPU, which Captum holds in memory at once.
+FEW = 16 if GPU else 2
+CASES = {
+    "ig": ("ig", FEW if GPU else 1, 1),
+    "eg": ("eg", FEW, 1),
+    "smoothgrad": ("smoothgrad", FEW, 1),
+    "saliency": ("saliency", 1, 7),
+    "gradcam": ("gradcam", 1, 7),
+    "saliency500": ("saliency", 500, 0),
+    "gradcam500": ("gradcam", 500, 0),
+    "deletion": ("deletion", FEW, 1),
+    "road": ("road", 1, 1),
+}
+ON_TEXTS = ("ig", "smoothgrad", "saliency")
+ON_ALL_PICTURES = (*ON_TEXTS, "eg", "gradcam")  # the other cases are for ResNet18
+LAST_MAPS = {"resnet18": "layer4", "vgg16": "features.29", "convnext_tiny": "stages"}
+BATCH, DRAWS = 128 if GPU else 8, 25
+Calls = dict[str, Callable[[], Any]]
 
 
-def case(name: str) -> dict[str, list[float]]:
-    """The times of our call in each precision, and of each way to make the peer's."""
+def print_peers(name: str, cases: Sequence[str]) -> None:
+    built = network(name)
+    suited = ON_TEXTS if name == "bert" else CASES if name == "resnet18" else ON_ALL_PICTURES
+    for case in (case for case in cases if case in suited):
+        # A copy, so that the first round finds nothing prepared.
+        model = copy.deepcopy(built.model if isinstance(built, OnEmbeddings) else built)
+        method, count, repeats = CASES[case]
+        peers, ours = _calls(name, model, method, count)
+        times = taking_turns({k: partial(timed, v) for k, v in (peers | ours).items()}, repeats, 0)
+        for peer in peers:
+            print_row(f"{name}, {method} on {count}, {peer}", *first_and_later(peer, times))
+
+
+def _calls(name: str, model: Any, method: str, count: int) -> tuple[Calls, Calls]:
+    """Each way to make the peer's call, and ours in each precision."""
     from captum import attr
 
-    from scripts.peer_table import deletion, road
+    given = x = torch.randn(count, *PHOTO, device=DEVICE)
+    pool, target = torch.randn(DRAWS, *PHOTO).to(x), x.new_ones(count, dtype=torch.long)
+    call = model
+    if name == "bert":
+        given = torch.randint(1000, 20000, (count, 128), device=DEVICE)
+        x = model.get_input_embeddings()(given).detach()
 
-    model: Any = network("resnet18")
-    x = torch.randn(1 if name == "road" else PHOTOS, *PHOTO, device=DEVICE)
-    pool = torch.randn(100, *PHOTO, device=DEVICE)
-    blobs = dcapm.explain(model, x, "gradcam")
-    target, heat = blobs.target, blobs.attribution
+        def call(embeddings: Tensor) -> Any:
+            return model(inputs_embeds=embeddings).logits
 
-    ig = partial(attr.IntegratedGradients(model).attribute, x, target=target)
-    tunnel = attr.NoiseTunnel(attr.Saliency(model))
-    noisy = partial(tunnel.attribute, x, "smoothgrad_sq", 25, target=target, stdevs=1.0)
-    peers: dict[str, dict[str, Callable[[], Any]]] = {
-        "ig": {"default": ig},
-        "eg": {"default": lambda: attr.GradientShap(model).attribute(x, pool, 100, target=target)},
-        "smoothgrad": {"default": noisy},
-        "saliency": {
-            "default": lambda: attr.Saliency(model).attribute(x.clone().requires_grad_(), target)
-        },
-        "gradcam": {"default": lambda: attr.LayerGradCam(model, model.layer4).attribute(x, target)},
-        "deletion": {"default": partial(deletion, model, x, target, heat)},
-        "road": {"default": partial(road, model, x, target, heat)},
-    }
-    for size in BATCHES:
-        way = f"in batches of {size}"
-        peers["ig"][way] = partial(ig, internal_batch_size=size)
-        peers["smoothgrad"][way] = partial(noisy, nt_samples_batch_size=size // PHOTOS)
-    calls = dict(peers[name])
-    for precision in precisions():
-        explain = partial(dcapm.explain, model, x, target=target, precision=precision)
-        if name in ("deletion", "road"):
-            wanted = {name: {"steps": 42} if name == "deletion" else {}}
-            calls[precision] = partial(dcapm.evaluate, model, x, explain("gradcam"), wanted)
-        elif name == "ig":  # as many steps as Captum takes
-            calls[precision] = partial(explain, name, steps=50)
-        else:
-            calls[precision] = partial(explain, name, reference=pool if name == "eg" else None)
-    repeats = 15 if name in ("saliency", "gradcam") else 2
-    return taking_turns({side: partial(timed, call) for side, call in calls.items()}, repeats)
+    def in_batches(work: Callable[[Tensor, Tensor], Any]) -> Callable[[], Any]:
+        return lambda: list(map(work, x.split(BATCH), target.split(BATCH)))
+
+    peers: Calls
+    options: dict[str, Any] = {}
+    if method == "ig":
+        ig = partial(attr.IntegratedGradients(call).attribute, x, target=target)
+        peers, options = {"Captum": ig}, {"steps": 50}  # as many as Captum takes
+        if name == "resnet18":
+            peers[f"Captum in batches of {BATCH}"] = partial(ig, internal_batch_size=BATCH)
+    elif method == "eg":
+        peers = {"Captum": lambda: attr.GradientShap(call).attribute(x, pool, DRAWS, target=target)}
+        options = {"reference": pool, "references": DRAWS}
+    elif method == "smoothgrad":
+        noisy = partial(attr.NoiseTunnel(attr.Saliency(call)).attribute, x, "smoothgrad_sq", DRAWS)
+        peers = {"Captum": partial(noisy, target=target, stdevs=1.0)}
+    elif method == "saliency":
+        slopes = attr.Saliency(call).attribute
+        peers = {"Captum": in_batches(lambda x, classes: slopes(x.requires_grad_(), classes))}
+    elif method == "gradcam":
+        layer = model.get_submodule(LAST_MAPS[name])
+        cam = partial(attr.LayerGradCam(model, layer).attribute, relu_attributions=True)
+        enlarged = partial(attr.LayerAttribution.interpolate, interpolate_mode="bilinear")
+        peers = {
+            "pytorch-grad-cam": in_batches(partial(_grad_cam, model, layer)),
+            "Captum": in_batches(lambda *pair: enlarged(cam(*pair).detach(), PHOTO[1:])),
+        }
+    else:
+        return _metric_calls(model, x, method)
+    explain = partial(dcapm.explain, model, given, method, target, **options)
+    return peers, {each: partial(explain, precision=each) for each in precisions()}
 
 
-def print_peers() -> None:
-    print("| Call | Peer | fp32 | Ratio | mixed | Ratio |\n" + "| --- " * 6 + "|")
-    for name in CASES:
-        times = case(name)
-        for way in (side for side in times if side not in ("fp32", "mixed")):
-            print(f"| {name}, {way} | {' | '.join(compared(times[way], times))} |", flush=True)
+def _grad_cam(model: Any, layer: Any, x: Tensor, target: Tensor) -> Any:
+    from pytorch_grad_cam import GradCAM
+    from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
+
+    with GradCAM(model, [layer]) as cam:
+        return cam(x, [ClassifierOutputTarget(number) for number in target.tolist()])
+
+
+def _metric_calls(model: Any, x: Tensor, metric: str) -> tuple[Calls, Calls]:
+    from scripts import peer_table
+
+    found = {each: dcapm.explain(model, x, "gradcam", precision=each) for each in precisions()}
+    theirs = partial(getattr(peer_table, metric), model, x, found["fp32"].target)
+    wanted = {metric: {"steps": 42} if metric == "deletion" else {}}
+    ours: Calls = {k: partial(dcapm.evaluate, model, x, v, wanted) for k, v in found.items()}
+    return {"Quantus": partial(theirs, found["fp32"].attribution)}, ours

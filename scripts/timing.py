@@ -22,6 +22,7 @@ from dcapm.network.embeddings import OnEmbeddings
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 GPU = DEVICE.type == "cuda"
 PHOTO = (3, 224, 224)
+RATIOS = ("fp32", "Ratio", "mixed", "Ratio")  # the heads of `compared`, after the peer's
 
 
 def precisions() -> list[Precision]:
@@ -32,10 +33,18 @@ def precisions() -> list[Precision]:
     return ["fp32", "mixed"]
 
 
-def taking_turns(sides: dict[str, Callable[[], float]], repeats: int) -> dict[str, list[float]]:
+def taking_turns(
+    sides: dict[str, Callable[[], float]], repeats: int, skipped: int = 1
+) -> dict[str, list[float]]:
     """Each side's times. They alternate, so drift hits all alike; the first round only warms up."""
     rounds = [{name: side() for name, side in sides.items()} for _ in range(repeats + 1)]
-    return {name: [times[name] for times in rounds[1:]] for name in sides}
+    return {name: [times[name] for times in rounds[skipped:]] for name in sides}
+
+
+def first_and_later(peer: str, times: dict[str, list[float]]) -> list[str]:
+    """Table cells: the ratio in a first round, which prepares the network, then `compared`."""
+    later = {side: each[1:] or each for side, each in times.items()}
+    return [f"{times[peer][0] / times['fp32'][0]:.2f}x", *compared(later[peer], later)]
 
 
 def compared(peer: list[float], times: dict[str, list[float]]) -> list[str]:
@@ -48,6 +57,15 @@ def compared(peer: list[float], times: dict[str, list[float]]) -> list[str]:
         else:
             cells += ["not measured"] * 2
     return cells
+
+
+def print_head(*cells: str) -> None:
+    print_row(*cells)
+    print_row(*["---"] * len(cells))
+
+
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def network(name: str) -> nn.Module:
@@ -98,9 +116,10 @@ def peak_gigabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
 
 
-def isolated(case: Callable[..., Any], *arguments: Any) -> Any:
+def isolated(case: Callable[..., Any], *arguments: Any, tuned: bool = True) -> Any:
+    """In a new process. Its allocator is `tuned` as the command's is, or left as a user's is."""
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, context, initializer=keep_freed_memory) as pool:
+    with ProcessPoolExecutor(1, context, keep_freed_memory if tuned else None) as pool:
         return pool.submit(case, *arguments).result()
 
 

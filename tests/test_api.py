@@ -142,7 +142,7 @@ def test_a_large_model_that_needs_contiguous_tensors_still_works(monkeypatch):
     expected = dcapm.explain(model, X, "ig", 0).attribution
     monkeypatch.setattr(classifier, "WORTH_A_COPY", 0)
     assert_close(dcapm.explain(model, X, "ig", 0).attribution, expected)
-    model.head.weight.data *= 2  # no copy outlives a call
+    model.head.weight.data *= 2
     assert_close(dcapm.explain(model, X, "ig", 0).attribution, 2 * expected)
 
 

@@ -11,15 +11,22 @@ from dcapm.network import convolution, winograd
 from dcapm.network.accelerate import accelerated
 from dcapm.network.convolution import FastConv
 from dcapm.network.hooks import watching
+from dcapm.network.kernels import Kernels, supported
 
-pytestmark = pytest.mark.skipif(
-    torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs AVX2"
-)
+pytestmark = pytest.mark.skipif(not supported(), reason="needs AVX2 and oneDNN")
 
 
 def quickened(network, x):
     network.eval().requires_grad_(False)
     return accelerated(network, lambda each: each(x), mixed=False)
+
+
+def with_kernels(network):
+    def call(x):
+        with Kernels():
+            return network(x)
+
+    return call
 
 
 def both_ways(network, x):
@@ -82,6 +89,28 @@ def test_a_hook_inside_a_stage_sees_its_layers_output(number):
     with watching([fast[number]], after=lambda _, __, output: seen.append(output.clone())):
         fast(x)
     assert_close(seen, [network[: number + 1](x)], rtol=0, atol=1e-4)
+
+
+def test_a_pool_breaks_ties_on_a_plain_background_as_pytorch_does():
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Conv2d(32, 32, 3), nn.ReLU(), nn.MaxPool2d(2)]
+    network, x = nn.Sequential(*layers), torch.ones(2, 3, 20, 20)
+    found, expected = (both_ways(each, x)[1] for each in (quickened(network, x), network))
+    assert (found - expected).norm() < 1e-4 * expected.norm()
+
+
+def test_single_operations_are_quickened_without_a_copy():
+    network, x = stack().eval().requires_grad_(False), torch.randn(5, 3, 24, 24)
+    names = assert_same(with_kernels(network), network, x)
+    assert {"FirstConvolution", "Winners", "Product"} <= set(names)
+
+
+def test_a_weight_that_comes_from_the_input_keeps_its_gradient():
+    class Similarity(nn.Module):
+        def forward(self, x):
+            return nn.functional.linear(x, x)
+
+    assert_same(with_kernels(Similarity()), Similarity(), torch.randn(128, 128))
 
 
 def test_a_layer_whose_gradient_is_off_runs_as_it_was(monkeypatch):

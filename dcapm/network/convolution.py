@@ -11,16 +11,18 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
+from torch.autograd import Function
+from torch.nn import functional, grad
 
 from dcapm.hashing import generator
 from dcapm.network import winograd
 from dcapm.network.hooks import hooked
-from dcapm.network.kernels import COLOURS, Function, replaceable, to_colours
+from dcapm.network.kernels import COLOURS, replaceable, to_colours
 from dcapm.objective import agree
 
 PIECE = 2**22  # numbers in the activations of the pictures that are worked on together
 FEWEST_CHANNELS, FEWEST_PIXELS = 32, 12  # below, Winograd's transforms or matrices cost too much
+TIE = 3e-7  # of a picture's largest activation: just over Winograd's usual rounding
 
 Back = Callable[[Tensor], Tensor]  # from the gradient after a step to the one before it
 
@@ -41,7 +43,7 @@ class FastConv(nn.Conv2d):
     padding: tuple[int, ...]
 
     def forward(self, input: Tensor) -> Tensor:
-        return Stage.run(input, [self]) if self.takes(input) else super().forward(input)
+        return Stage.apply(input, [self]) if self.takes(input) else super().forward(input)
 
     def takes(self, input: Any) -> bool:
         """The batch has no say in it, so that it changes no result."""
@@ -66,9 +68,7 @@ class FastConv(nn.Conv2d):
         noise = torch.randn(1, self.in_channels, *sides, generator=generator("probe")).float()
         with torch.no_grad():
             expected, (found, back) = super().forward(noise), self.step(noise)
-            gradient = nn.grad.conv2d_input(
-                noise.shape, self.weight, found, self.stride, self.padding
-            )
+            gradient = grad.conv2d_input(noise.shape, self.weight, found, self.stride, self.padding)
             return agree(expected, found) and agree(gradient, back(found))
 
 
@@ -116,6 +116,12 @@ def _rectified(layer: nn.ReLU, values: Tensor) -> tuple[Tensor, Back]:
 def _pooled(pool: Any, values: Tensor) -> tuple[Tensor, Back]:
     window = (pool.kernel_size, pool.stride, pool.padding, pool.dilation, pool.ceil_mode)
     found, winners = functional.max_pool2d_with_indices(values, *window)
+    if isinstance(side := pool.kernel_size, int) and window[1:4] == (side, 0, 1):
+        # On a plain background all values tie, and PyTorch takes the first. Rounding must not pick.
+        down, across = (torch.arange(size) % side for size in values.shape[2:])
+        later = down[:, None] * side + across
+        tie = TIE * found.amax((1, 2, 3), keepdim=True).clamp(min=0)
+        _, winners = functional.max_pool2d_with_indices(values.sub_(tie * later), *window)
     shape, winners = values.shape, winners.int()
 
     def back(gradient: Tensor) -> Any:
@@ -141,7 +147,7 @@ class FastSequence(nn.Sequential):
         while waiting:
             stage = _stage(waiting, input)
             del waiting[: len(stage)]
-            input = Stage.run(input, stage) if stage else waiting.pop(0)(input)
+            input = Stage.apply(input, stage) if stage else waiting.pop(0)(input)
         return input
 
 

@@ -99,7 +99,7 @@ class Geometry:
             measure = partial(_measured, self.net, self.batch, samples, self.watch, self.on)
             # Further inputs, and a function of the user's, can change from one call to the next.
             own = self.batch.context is not None or self.net.function
-            lasting = (key, type(network), len(self.reported))
+            lasting = (key, type(network).__name__, len(self.reported))
             cache[key] = measure() if own else measured(inside(self.net.network), lasting, measure)
         grids, self._lost_at = cache[key]
         if len(grids) != len(self.reported):

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import Function
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
@@ -48,7 +49,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if replaceable(input, weight, bias) and weight.shape[1:] == input.shape[-1:]:
         rows, usual = input.shape[:-1].numel(), bias is None or bias.shape == weight.shape[:1]
         if usual and rows >= FEWEST_ROWS and rows * weight.numel() >= FEWEST_PRODUCTS:
-            return Product.run(input, weight, bias)
+            return Product.apply(input, weight, bias)
     return functional.linear(input, weight, bias)
 
 
@@ -60,7 +61,7 @@ def conv2d(input: Tensor, weight: Tensor, *rest: Any, **named: Any) -> Tensor:
             and weight.shape[1] <= COLOURS
             and stride == across
         ):
-            return FirstConvolution.run(input, weight, bias, stride, padding)
+            return FirstConvolution.apply(input, weight, bias, stride, padding)
     return functional.conv2d(input, weight, *rest, **named)
 
 
@@ -70,7 +71,7 @@ def max_pool2d(input: Tensor, *rest: Any, **named: Any) -> Any:
         return functional.max_pool2d(input, *rest, **named)
     turned = input.detach().contiguous(memory_format=torch.channels_last)
     _, winners = functional.max_pool2d_with_indices(turned, *rest, **named)
-    return Winners.run(input, winners.contiguous())
+    return Winners.apply(input, winners.contiguous())
 
 
 def to_colours(
@@ -93,13 +94,6 @@ def to_colours(
     weight = weight.contiguous(memory_format=torch.channels_last)
     blocks = functional.conv2d(gradient, weight, None, step, pads)
     return functional.pixel_shuffle(blocks, block)[..., kept[0], kept[1]].contiguous()
-
-
-class Function(torch.autograd.Function):
-    @classmethod
-    def run(cls, *arguments: Any) -> Tensor:
-        """`apply`, which has no type annotations."""
-        return cls.apply(*arguments)  # type: ignore[no-any-return, no-untyped-call]
 
 
 class Product(Function):
