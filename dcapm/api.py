@@ -168,7 +168,7 @@ def evaluate(
         shared = shared_by(caller, metrics, target, reference, seed, filler, redrawn)
         rows = shared.rows(result)
     columns = [{"status": row["status"]} | score_columns(row["scores"]) for row in rows]
-    return pd.DataFrame(columns).drop(columns="reasons")
+    return pd.DataFrame([{k: v for k, v in row.items() if k != "reasons"} for row in columns])
 
 
 class Shared(NamedTuple):

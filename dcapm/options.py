@@ -9,6 +9,7 @@ import inspect
 import json
 import math
 import numbers
+import os
 import types
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
@@ -52,7 +53,8 @@ Fraction = Annotated[float, Range(0, 1, strict=True)]
 
 def choices(group: str) -> list[str]:
     """The built-in names in a config group."""
-    return sorted(path.stem for path in (CONF / group).glob("*.yaml") if path.stem != OWN)
+    files = (name for name in os.listdir(CONF / group) if name.endswith(".yaml"))
+    return sorted({name.removesuffix(".yaml") for name in files} - {OWN})
 
 
 @cache

@@ -94,7 +94,7 @@ def _calls(name: str, model: Any, method: str, count: int) -> tuple[Calls, Calls
         cam = partial(attr.LayerGradCam(model, layer).attribute, relu_attributions=True)
         enlarged = partial(attr.LayerAttribution.interpolate, interpolate_mode="bilinear")
         peers = {
-            "pytorch-grad-cam": in_batches(partial(_grad_cam, model, layer)),
+            "pytorch-grad-cam": in_batches(_grad_cam(model, layer)),
             "Captum": in_batches(lambda *pair: enlarged(cam(*pair).detach(), PHOTO[1:])),
         }
     else:
@@ -103,12 +103,15 @@ def _calls(name: str, model: Any, method: str, count: int) -> tuple[Calls, Calls
     return peers, {each: partial(explain, precision=each) for each in precisions()}
 
 
-def _grad_cam(model: Any, layer: Any, x: Tensor, target: Tensor) -> Any:
+def _grad_cam(model: Any, layer: Any) -> Callable[[Tensor, Tensor], Any]:
     from pytorch_grad_cam import GradCAM
     from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 
-    with GradCAM(model, [layer]) as cam:
-        return cam(x, [ClassifierOutputTarget(number) for number in target.tolist()])
+    def call(x: Tensor, target: Tensor) -> Any:
+        with GradCAM(model, [layer]) as cam:  # or its hooks would stay for our turn
+            return cam(x, [ClassifierOutputTarget(number) for number in target.tolist()])
+
+    return call
 
 
 def _metric_calls(model: Any, x: Tensor, metric: str) -> tuple[Calls, Calls]:

@@ -39,19 +39,27 @@ class Case(NamedTuple):
 
 
 def network(kind: str) -> nn.Module:
+    """Its logits are large and positive, so that DCAPM's paths have some length."""
     torch.manual_seed(0)
+    *_, last = (model := _untrained(kind)).modules()
+    nn.init.normal_(last.get_parameter("weight"))
+    nn.init.constant_(last.get_parameter("bias"), 10)
+    return model.eval()
+
+
+def _untrained(kind: str) -> nn.Module:
     if kind == "text":
         from transformers import ElectraConfig, ElectraForSequenceClassification
 
         sizes = {"embedding_size": 64, "hidden_size": 64, "intermediate_size": 128}
         config = ElectraConfig(vocab_size=WORDS, num_hidden_layers=2, **sizes)  # type: ignore[arg-type]
-        return ElectraForSequenceClassification(config).eval()
+        return ElectraForSequenceClassification(config)
     if kind == "table":
         layers = [nn.Linear(COLUMNS, 256), nn.ELU(), nn.Linear(256, 256), nn.ELU()]
-        return nn.Sequential(*layers, nn.Linear(256, 3)).eval()
+        return nn.Sequential(*layers, nn.Linear(256, 3))
     layers = [nn.Conv2d(3, 24, 5, 2, 2), nn.GroupNorm(4, 24), nn.SiLU()]
     layers += [nn.Conv2d(24, 24, 3, 1, 1, groups=24), nn.Conv2d(24, 48, 3, 2, 1), nn.SiLU()]
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(48, 10)).eval()
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(48, 10))
 
 
 def made_up(kind: str, count: int) -> Tensor:
