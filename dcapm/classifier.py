@@ -270,7 +270,7 @@ class Classifier:
     def _call(
         self, network: Any, points: Tensor, context: Context | None, watch: Any = None
     ) -> Tensor:
-        def call(points: Tensor) -> Any:
+        def call(network: Any, points: Tensor) -> Any:
             # Channels-last weights carry their layout on to the activations. The copy also shields
             # the points from a network that works in place.
             inputs = points.to(self.dtype or points.dtype, copy=True).to(self.home)
@@ -283,11 +283,14 @@ class Classifier:
 
         def watched() -> Any:
             with (watch or nullcontext)():
-                return call(points)
+                return call(network, points)
+
+        def graphed() -> Any:  # the plain network's steps show which output is the logits
+            return call(self.network, points.detach().requires_grad_())
 
         try:
             with plainly():
-                output = self._read.of(watched, lambda: call(points.detach().requires_grad_()))
+                output = self._read.of(watched, graphed)
         except (RuntimeError, ValueError) as error:
             error.add_note(
                 f"dcapm called the model on a batch of shape {tuple(points.shape)}. Inputs need "

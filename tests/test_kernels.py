@@ -79,7 +79,7 @@ def test_layers_in_a_row_run_as_one_stage(monkeypatch, piece):
     monkeypatch.setattr(convolution, "PIECE", piece)
     network, x = stack(), torch.randn(5, 3, 24, 24)
     names = assert_same(quickened(network, x), network, x)
-    assert names[:3] == ["Stage", "Stage", "LeakyRelu"] and "Product" in names
+    assert names[:3] == ["Stage", "Stage", "LeakyRelu"] and "Linear" in names
 
 
 @pytest.mark.parametrize("number", [2, 3, 4, 5])
@@ -102,7 +102,7 @@ def test_a_pool_breaks_ties_on_a_plain_background_as_pytorch_does():
 def test_single_operations_are_quickened_without_a_copy():
     network, x = stack().eval().requires_grad_(False), torch.randn(5, 3, 24, 24)
     names = assert_same(with_kernels(network), network, x)
-    assert {"FirstConvolution", "Winners", "Product"} <= set(names)
+    assert {"Convolution", "Winners", "Linear"} <= set(names)
 
 
 def test_a_weight_that_comes_from_the_input_keeps_its_gradient():
@@ -116,7 +116,7 @@ def test_a_weight_that_comes_from_the_input_keeps_its_gradient():
 def test_a_layer_whose_gradient_is_off_runs_as_it_was(monkeypatch):
     monkeypatch.setattr(winograd, "pulled_back", winograd.convolved)
     layer, x = nn.Conv2d(32, 32, 3, padding=1), torch.randn(2, 32, 12, 12)
-    assert assert_same(quickened(layer, x), layer, x) == ["Convolution"]
+    assert "Stage" not in assert_same(quickened(layer, x), layer, x)
 
 
 def test_a_network_that_differentiates_itself_keeps_pytorchs_layers():

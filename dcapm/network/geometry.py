@@ -26,7 +26,7 @@ _KEEPS_AXES = re.compile(
     r"torch::autograd::AccumulateGrad|(Convolution|(Native|Cudnn)(Batch|Group)Norm|Add|Sub|Mul|Div"
     r"|Cat|Clone|ToCopy|(Leaky)?Relu|PreluKernel|Gelu|Silu|Elu|Mish|Sigmoid|Tanh|Hard(tanh|swish|sigmoid)"
     r"|(Adaptive)?(Avg|Max)Pool[23]D(WithIndices)?|Mean"
-    r"|Upsample(Trilinear|Nearest)3D)Backward\d|(Stage|Winners|FirstConvolution)Backward"
+    r"|Upsample(Trilinear|Nearest)3D)Backward\d|(Stage|Winners|Convolution)Backward"
 )
 
 

@@ -49,7 +49,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if replaceable(input, weight, bias) and weight.shape[1:] == input.shape[-1:]:
         rows, usual = input.shape[:-1].numel(), bias is None or bias.shape == weight.shape[:1]
         if usual and rows >= FEWEST_ROWS and rows * weight.numel() >= FEWEST_PRODUCTS:
-            return Product.apply(input, weight, bias)
+            return Linear.apply(input, weight, bias)
     return functional.linear(input, weight, bias)
 
 
@@ -61,7 +61,7 @@ def conv2d(input: Tensor, weight: Tensor, *rest: Any, **named: Any) -> Tensor:
             and weight.shape[1] <= COLOURS
             and stride == across
         ):
-            return FirstConvolution.apply(input, weight, bias, stride, padding)
+            return Convolution.apply(input, weight, bias, stride, padding)
     return functional.conv2d(input, weight, *rest, **named)
 
 
@@ -96,7 +96,9 @@ def to_colours(
     return functional.pixel_shuffle(blocks, block)[..., kept[0], kept[1]].contiguous()
 
 
-class Product(Function):
+class Linear(Function):
+    """Named as PyTorch's step is, since a model's head is recognised by that."""
+
     @staticmethod
     def forward(ctx: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.weight = weight
@@ -107,7 +109,7 @@ class Product(Function):
         return linear(gradient, ctx.weight.T), None, None
 
 
-class FirstConvolution(Function):
+class Convolution(Function):
     @staticmethod
     def forward(ctx: Any, input: Tensor, weight: Tensor, bias: Any, *how: Any) -> Tensor:
         ctx.how = (weight, *how, input.shape[2:])
@@ -142,7 +144,10 @@ class Kernels(TorchFunctionMode):
     """For a pass of a network that has no fast copy."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return _OURS.get(func, func)(*args, **kwargs or {})
+        # A checkpoint, which hooks what is saved, runs again in the backward pass, without us.
+        if func in _OURS and not torch._C._autograd._top_saved_tensors_default_hooks(True):
+            func = _OURS[func]
+        return func(*args, **kwargs or {})
 
 
 _OURS: dict[Any, Any] = {
