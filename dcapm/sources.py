@@ -14,6 +14,7 @@ from dcapm.errors import DcapmError, cause
 from dcapm.hashing import digest
 
 LIBRARIES = {"site-packages", "dist-packages"}
+NOT_HASHED = {"dcapm", "torch", "torchvision", "timm", "transformers", *sys.stdlib_module_names}
 
 
 def imported(function: Any, setting: str) -> Any:
@@ -70,7 +71,7 @@ def code_of(path: str, *parts: Any) -> str:
 def _own_file(name: str, package: str) -> Path | None:
     """A module's source, found without running it: an import inside a function has yet to."""
     top, places, spec = name.partition(".")[0], None, None
-    if top in ("dcapm", "torch", "torchvision", "timm", "transformers", *sys.stdlib_module_names):
+    if top in NOT_HASHED and name != "dcapm.peers":  # which has no revision but its source
         return None
     for end, _ in enumerate(parts := name.split("."), 1):
         with suppress(KeyError):  # a namespace package whose parent is not imported

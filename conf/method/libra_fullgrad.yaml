@@ -1,0 +1,1 @@
+name: libra_fullgrad
