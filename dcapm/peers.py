@@ -40,7 +40,9 @@ def legrad(model: nn.Module, inputs: Tensor, target: Tensor, blocks: int = 12) -
     """torchcam's LeGrad over the last `blocks` of a plain ViT."""
     with _extra("legrad", inputs):
         from torchcam.methods import LeGrad
-    with _rebuilding("legrad", "a plain ViT of Hugging Face, timm or torchvision", model) as network:
+    with _rebuilding(
+        "legrad", "a plain ViT of Hugging Face, timm or torchvision", model
+    ) as network:
         twin = network if isinstance(network, VisionTransformer) else _vit(network, inputs)
         extractor = LeGrad(twin, _last(list(twin.encoder.layers), blocks, "blocks"))
         with extractor:
@@ -126,7 +128,8 @@ def _stages(model: nn.Module, inputs: Tensor) -> list[str]:
 
     with torch.no_grad(), ExitStack() as hooks:
         for name, module in model.named_modules():
-            hooks.enter_context(module.register_forward_hook(partial(note, name)))
+            if not isinstance(module, nn.LayerNorm):  # ConvNeXt's next stage begins with one
+                hooks.enter_context(module.register_forward_hook(partial(note, name)))
         model(inputs)
     if not convolved:
         raise DcapmError("layercam found no convolution. Name feature maps in its option `layers`.")

@@ -192,9 +192,10 @@ for name in [*absent.split(), "captum", "jinja2", "markupsafe"]:
     sys.modules[name] = None
 import torch, dcapm, scripts.bench
 from dcapm.options import choices
-from tests.networks import Awkward
-model, x = Awkward(), torch.rand(2, 3, 8, 8)
+from tests.vits import network_for
+x = torch.rand(2, 3, 8, 8)
 for name in sorted(set(choices("method")) - {"captum"}):
+    model = network_for(name)
     result = dcapm.explain(model, x, name, reference=x.flip(0))
 print(dcapm.evaluate(model, x, result, "all").shape[0])
 """

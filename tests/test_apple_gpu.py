@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import dcapm
 from dcapm.options import choices
 from tests.networks import Awkward, tiny_bert
+from tests.vits import network_for
 
 APPLE = torch.device("meta")
 
@@ -74,7 +75,7 @@ def assert_as_on_the_cpu(model, inputs, method, metrics, **options):
 @pytest.mark.parametrize("method", [*(m for m in choices("method") if m != "own"), mine])
 def test_every_method_explains_a_network_there(method):
     pool = {"reference": torch.rand(12, 3, 16, 16)} if method in ("eg", "rfa", "lpi") else {}
-    assert_as_on_the_cpu(Awkward(), torch.rand(2, 3, 16, 16), method, "entropy", **pool)
+    assert_as_on_the_cpu(network_for(method), torch.rand(2, 3, 16, 16), method, "entropy", **pool)
 
 
 def test_every_metric_scores_pictures_and_texts_there():

@@ -13,7 +13,8 @@ from dcapm.features import KINDS
 from dcapm.methods.registry import load_method
 from dcapm.metrics.registry import PLANTED, load_metrics, metric_names
 from dcapm.options import choices
-from tests.networks import Awkward, convolutional, mlp, tiny_bert
+from tests.networks import convolutional, mlp, tiny_bert
+from tests.vits import network_for
 
 SHAPES = {"signal": (40,), "volume": (6, 7, 8)}
 LENGTHS = [16, 13, 14]
@@ -47,7 +48,10 @@ class Problem:
         chosen = load_method(method, kind, {}, "smoke")
         self.options = chosen.options
         if kind == "picture":
-            self.model, self.inputs = Awkward().double(), torch.rand(3, 3, 12, 10).double()
+            self.model, self.inputs = (
+                network_for(method).double(),
+                torch.rand(3, 3, 12, 10).double(),
+            )
         elif kind in SHAPES:
             self.inputs = torch.rand(3, 2, *SHAPES[kind]).double()
             self.model = convolutional(len(SHAPES[kind]))

@@ -150,6 +150,7 @@ def test_no_method_gives_a_map_for_a_faulty_model(method, fault, count):
     }
     own["detailed"] = own["gradcam"]
     message = FAULTS[fault][1] + (own.get(method, "") if "detached" in fault else "")
+    message += "|needs a transformer" * (method == "libra_fullgrad")
     with pytest.raises(dcapm.DcapmError, match=message):
         dcapm.explain(Faulty(fault), x, method, None, reference, **chosen.options)
 

@@ -12,6 +12,7 @@ from dcapm.run.prepare import prepare
 from tests.networks import mlp
 from tests.test_contracts import METHODS
 from tests.test_own import gradient_times_input
+from tests.vits import Patches
 
 
 def table_network():
@@ -40,6 +41,9 @@ CASES = [(name, kind) for name, kind in METHODS if kind in KINDS] + [("own", k) 
 def test_python_and_the_runner_give_the_same_rows(setups, tmp_path, name, kind):
     words = [*setups[kind], f"method={name}", "metric=all", "scale=smoke", "samples=3"]
     words += ["method.function=tests.test_own:gradient_times_input"] * (name == "own")
+    if (name, kind) == ("libra_fullgrad", "picture"):
+        save_file(Patches().state_dict(), tmp_path / "weights.safetensors")
+        words = [word.replace("networks:Awkward", "vits:Patches") for word in words]
     job = prepare(compose([*words, f"output_dir={tmp_path}/out"]), {})
     runner.run(job)
     stored, items = dcapm.load_results(tmp_path / "out"), list(job.items.values())

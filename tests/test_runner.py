@@ -197,10 +197,12 @@ def test_damaged_files_are_named_and_rebuilt(run, small, results, work, tmp_path
 
 def test_every_method_and_metric_runs_in_one_sweep(run, small, results, monkeypatch):
     monkeypatch.setattr("dcapm.report.sheet.save_sheet", lambda *_: None)
-    text = run("-m", *small, "method=glob(*)", "metric=all", "scale=smoke")
+    methods = "method=glob(*,exclude=libra_fullgrad)"  # which needs a transformer
+    text = run("-m", *small, methods, "metric=all", "scale=smoke")
     assert "dga (reimplemented, unverified)" in text
     rows = results()
-    assert rows.groupby("method").size().to_dict() == dict.fromkeys(choices("method"), 2)
+    expected = set(choices("method")) - {"libra_fullgrad"}
+    assert rows.groupby("method").size().to_dict() == dict.fromkeys(expected, 2)
     assert rows[[metric.name for metric in load_metrics("all", "picture")]].notna().any().all()
 
 
