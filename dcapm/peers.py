@@ -14,9 +14,9 @@ from torch.nn import functional
 from torchvision.models import resnet
 from torchvision.models.vision_transformer import VisionTransformer
 
-from dcapm.errors import DcapmError, cause, out_of_memory, unknown
+from dcapm.errors import DcapmError, cause, out_of_memory, suggestion, unknown
 
-COMPOSITES = ("epsilon_plus_flat", "epsilon_alpha2_beta1_flat", "epsilon_gamma_box", "epsilon_plus")
+COMPOSITES = ("epsilon_plus", "epsilon_plus_flat", "epsilon_alpha2_beta1_flat", "epsilon_gamma_box")
 # The layers for which zennit's composites have a rule, or need none.
 CHAIN = (nn.Conv2d, nn.Linear, nn.BatchNorm2d, nn.ReLU, nn.Dropout, nn.Flatten, nn.Identity)
 POOLS = (nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveAvgPool2d)
@@ -30,6 +30,9 @@ def layercam(
         from torchcam.methods import LayerCAM
     names = [layers] if isinstance(layers, str) else list(layers)
     names = names or _last(_stages(model, inputs), stages, "stages")
+    known = dict(model.named_modules())
+    if wrong := [name for name in names if name not in known]:
+        raise DcapmError(f"layers: the model has no {wrong[0]!r}.{suggestion(wrong[0], known)}")
     # In bfloat16 a map would be full of ties.
     with LayerCAM(model, names, reshape_transform=lambda values: values.to(inputs)) as extractor:
         found = extractor(target.tolist(), model(inputs.requires_grad_()))
@@ -40,17 +43,16 @@ def legrad(model: nn.Module, inputs: Tensor, target: Tensor, blocks: int = 12) -
     """torchcam's LeGrad over the last `blocks` of a plain ViT."""
     with _extra("legrad", inputs):
         from torchcam.methods import LeGrad
-    with _rebuilding(
-        "legrad", "a plain ViT of Hugging Face, timm or torchvision", model
-    ) as network:
+    with _rebuilding("legrad", "a plain ViT with a class token", model) as network:
         twin = network if isinstance(network, VisionTransformer) else _vit(network, inputs)
-        extractor = LeGrad(twin, _last(list(twin.encoder.layers), blocks, "blocks"))
-        with extractor:
+        with LeGrad(twin, _last(list(twin.encoder.layers), blocks, "blocks")) as extractor:
             _confirm(twin(inputs), model, inputs)
             return _enlarged(extractor(target.tolist())[0], inputs)
 
 
-def lrp(model: nn.Module, inputs: Tensor, target: Tensor, composite: str = COMPOSITES[0]) -> Tensor:
+def lrp(
+    model: nn.Module, inputs: Tensor, target: Tensor, composite: str = "epsilon_plus"
+) -> Tensor:
     """zennit's LRP with one of its composites, summed over the colours."""
     with _extra("lrp", inputs):
         from zennit.attribution import Gradient
@@ -64,8 +66,9 @@ def lrp(model: nn.Module, inputs: Tensor, target: Tensor, composite: str = COMPO
     with _rebuilding("lrp", "a plain ResNet, or a chain of layers such as VGG", model) as network:
         twin = _resnet(network) if hasattr(network, "layer4") else _chain(network)
         with Gradient(twin, rules) as attributor:
-            chosen = lambda logits: functional.one_hot(target, logits.shape[1]).to(logits)  # noqa: E731
-            logits, relevance = attributor(inputs, chosen)
+            logits, relevance = attributor(
+                inputs, lambda outputs: functional.one_hot(target, outputs.shape[1]).to(outputs)
+            )
         _confirm(logits, model, inputs)
     return relevance.sum(1, keepdim=True)
 
@@ -99,6 +102,7 @@ def _rebuilding(name: str, takes: str, model: nn.Module) -> Iterator[Any]:
 def _confirm(logits: Tensor, model: nn.Module, inputs: Tensor) -> None:
     with torch.no_grad():
         own = model(inputs)
+    # Under mixed precision they come from bfloat16, while the rebuilt network runs in float32.
     rounded = torch.equal(own, own.bfloat16().to(own)) or own.element_size() < 4
     if own.shape != logits.shape or (own - logits).norm() > (0.1 if rounded else 1e-2) * own.norm():
         raise ValueError("rebuilt as one, it gives other logits")

@@ -11,7 +11,6 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import dcapm
 from dcapm.options import choices
 from tests.networks import Awkward, tiny_bert
-from tests.vits import network_for
 
 APPLE = torch.device("meta")
 
@@ -75,7 +74,10 @@ def assert_as_on_the_cpu(model, inputs, method, metrics, **options):
 @pytest.mark.parametrize("method", [*(m for m in choices("method") if m != "own"), mine])
 def test_every_method_explains_a_network_there(method):
     pool = {"reference": torch.rand(12, 3, 16, 16)} if method in ("eg", "rfa", "lpi") else {}
-    assert_as_on_the_cpu(network_for(method), torch.rand(2, 3, 16, 16), method, "entropy", **pool)
+    model, inputs = Awkward(), torch.rand(2, 3, 16, 16)
+    if method == "libra_fullgrad":  # on a text: the simulation hides the memory that is traced
+        model, inputs = tiny_bert(), torch.randint(1, 30, (2, 8))
+    assert_as_on_the_cpu(model, inputs, method, "entropy", **pool)
 
 
 def test_every_metric_scores_pictures_and_texts_there():

@@ -127,6 +127,7 @@ class Skips(nn.Sequential):
         (peers.legrad, chain, {}, "takes a plain ViT"),
         (peers.legrad, partial(vits.timm, global_pool="avg"), {}, "other logits"),
         (peers.layercam, chain, {"stages": 0}, "at least 1"),
+        (peers.layercam, Awkward, {"layers": ["stem", "blok"]}, "Did you mean 'block'"),
     ],
 )
 def test_what_a_library_cannot_explain_is_refused(function, build, options, message):
