@@ -28,7 +28,7 @@ def layercam(
     """torchcam's LayerCAM, fused over the ends of the last `stages`, or over the named `layers`."""
     with _extra("layercam", inputs):
         from torchcam.methods import LayerCAM
-    names = [layers] if isinstance(layers, str) else list(layers)
+    names: list[Any] = [layers] if isinstance(layers, str) else list(layers)
     names = names or _last(_stages(model, inputs), stages, "stages")
     known = dict(model.named_modules())
     if wrong := [name for name in names if name not in known]:
@@ -88,7 +88,7 @@ def _extra(name: str, inputs: Tensor) -> Iterator[None]:
 
 @contextmanager
 def _rebuilding(name: str, takes: str, model: nn.Module) -> Iterator[Any]:
-    """The network itself, to be rebuilt on its own weights from the classes that a library knows."""
+    """The network itself, to be rebuilt on its own weights from classes that a library knows."""
     if not getattr(model, "plain", True):
         raise DcapmError(f"{name} explains one class of one input: drop against and model_kwargs.")
     try:
@@ -161,6 +161,7 @@ def _resnet(network: Any) -> nn.Module:
 def _vit(network: nn.Module, inputs: Tensor) -> Any:
     """Libraries name a ViT's layers differently, but list those of each kind in the same order."""
     parts: list[Any] = list(network.modules())
+    patches: Any
     (patches,), (*norms, last), (*linears, head) = (
         [part for part in parts if isinstance(part, kind)]
         for kind in (nn.Conv2d, nn.LayerNorm, nn.Linear)

@@ -141,14 +141,13 @@ class Faulty(Awkward):
 def test_no_method_gives_a_map_for_a_faulty_model(method, fault, count):
     chosen, x = load_method(method, "picture", {}, "smoke"), torch.rand(count, 3, 8, 8)
     reference = torch.rand(9, 3, 8, 8) if chosen.needs_pool else None
-    if method in ("random", "centre") and "detached" in fault:  # they take no gradient
+    if method in ("random", "centre", "edges", "contrast") and "detached" in fault:  # no gradient
         assert dcapm.explain(Faulty(fault), x, method).status == ["ok"] * count
         return
     own = {
         "gradcam": "|no feature map that the logit depends on",
         "captum": "|require grad|the graph",
     }
-    own["detailed"] = own["gradcam"]
     message = FAULTS[fault][1] + (own.get(method, "") if "detached" in fault else "")
     message += "|needs a transformer" * (method == "libra_fullgrad")
     with pytest.raises(dcapm.DcapmError, match=message):

@@ -94,7 +94,7 @@ def _layer_norm(
     return output if bias is None else output + bias
 
 
-_RULES: dict[Any, Callable[..., Tensor]] = {
+_RULES: dict[Any, Any] = {
     **dict.fromkeys((functional.softmax, torch.softmax, Tensor.softmax), _constant),
     **dict.fromkeys((torch.sigmoid, Tensor.sigmoid), _constant),  # a gate that is written out
     **dict.fromkeys((functional.gelu, functional.silu, torch.tanh, Tensor.tanh), _gated),
