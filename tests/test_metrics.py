@@ -1,6 +1,7 @@
 """Each metric against a hand-worked case or a naive loop."""
 
 import dataclasses
+import functools
 import math
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch.testing import assert_close
 
 import dcapm
 from dcapm.features import blur, rise_kernel
+from dcapm.metrics import road
 from dcapm.metrics.road import impute
 from tests.networks import Awkward, Function, Linear, tiny_bert
 
@@ -105,6 +107,31 @@ def test_road_restores_constants_and_ramps():
     ramp = (torch.arange(9.0)[:, None] + 2 * torch.arange(9.0)).double()[None, None]
     inner = removed & functional.pad(torch.ones(7, 7, dtype=torch.bool), (1, 1, 1, 1))
     assert_close(impute(ramp.masked_fill(inner, 99), inner), ramp)
+
+
+@pytest.mark.parametrize("shape", [(300,), (1, 70), (23, 37), (9, 10, 11)])
+def test_road_fills_wide_and_small_holes_as_a_direct_solver_does(shape):
+    pictures, removed = torch.randn(3, 2, *shape).double(), torch.rand(3, 1, *shape) < 0.5
+    removed[0, ..., :-2] = True
+    removed[2, ..., 4:] = True
+    lines = [np.eye(n, k=-1) + 2 * np.eye(n) + np.eye(n, k=1) for n in shape]
+    weights = torch.tensor(functools.reduce(np.kron, lines))
+    system = weights.sum(1).diag() - weights
+    for picture, mask, found in zip(pictures, removed, impute(pictures, removed), strict=True):
+        hole, wanted = mask.flatten(), picture.flatten(1).T.clone()
+        wanted[hole] = torch.linalg.solve(
+            system[hole][:, hole], weights[hole][:, ~hole] @ wanted[~hole]
+        )
+        assert_close(found.flatten(1).T, wanted)
+        assert_close(impute(picture[None], mask[None])[0], found, rtol=0, atol=1e-13)
+
+
+def test_road_takes_few_rounds_however_wide_the_hole(monkeypatch):
+    rounds, norm = [], road._norm
+    monkeypatch.setattr(road, "_norm", lambda values: rounds.append(1) or norm(values))
+    removed = functional.pad(torch.ones(1, 1, 200, 200, dtype=torch.bool), (0, 24, 11, 13))
+    impute(torch.randn(1, 1, 224, 224), removed)
+    assert 2 < len(rounds) < 20  # without coarse grids, several hundred
 
 
 def test_road_is_least_relevant_less_most_relevant():
