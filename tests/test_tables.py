@@ -19,6 +19,7 @@ from dcapm.experiments import (
     exactly,
     figure_01,
     output,
+    precision,
     scores,
     squared,
     table_03,
@@ -39,6 +40,7 @@ from dcapm.hashing import digest
 from dcapm.run.prepare import prepare
 from dcapm.store import Store
 from dcapm.store.rows import save_rows
+from dcapm.study.captions import setting
 from dcapm.study.report import build
 from dcapm.study.runs import merged
 from dcapm.study.stored import Stored
@@ -147,6 +149,37 @@ def test_a_comparison_keeps_to_one_dataset_one_network_and_shared_samples(tmp_pa
     assert scores(results.paired({"a": a, "b": b}), "diffid").values.tolist() == [[1, 2]] * 4
     with pytest.raises(Missing, match="saliency"):
         results.paired({"a": a, "c": a.using("saliency")})
+
+
+def test_a_comparison_keeps_to_the_precision_in_which_it_is_most_complete(tmp_path):
+    def shown(fresh=()):
+        results = Results(Stored(tmp_path, fresh), "quick")
+        table = scores(results.paired(runs, partly=True), "diffid")
+        return table.values.tolist(), "mixed precision" in setting(results.sources)
+
+    runs = by_method(imagenet("quick", "diffid"), ["ig", "dcapm"])
+    store(tmp_path, runs["IG"], [1] * 9)
+    mixed = [store(tmp_path, each.set(precision="mixed"), [2] * 3) for each in runs.values()]
+    assert shown() == ([[2, 2]] * 3, True)
+    store(tmp_path, runs["DCAPM"], [1] * 2)
+    assert shown() == ([[2, 2]] * 3, True)
+    store(tmp_path, runs["DCAPM"], [1] * 3)
+    assert shown() == ([[1, 1]] * 3, False)
+    assert shown(fresh=mixed) == ([[2, 2]] * 3, True)
+
+
+def test_mixed_runs_can_be_asked_for_and_are_told_from_float32(run, tmp_path):
+    lines = run("tables", "table_12", "precision", "precision=mixed", "--dry-run").splitlines()
+    assert sorted(re.search(r"precision=(\w+)", line)[1] for line in lines) == [
+        "fp32",
+        "mixed",
+        "mixed",
+    ]
+    for name, value in (("mixed", 2), ("fp32", 1)):
+        store(tmp_path / "out", precision.sides("quick")[name], [value] * 3)
+        assert "Your own runs" in run("report", "precision")
+    data = pd.read_csv(tmp_path / "out/report/precision.csv").query("score == 'diffid'")
+    assert dict(zip(data["row"], data["mean"], strict=True)) == {"fp32": 1, "mixed": 2}
 
 
 def test_changed_weights_do_not_get_the_old_table(tmp_path):
@@ -340,6 +373,11 @@ def test_a_measure_is_taken_once_for_its_content(tmp_path):
     measure.take([present], Stored(tmp_path))
     assert calls == [3, 5, 2, 2]
     assert Results(Stored(tmp_path), "smoke").measured(measure)["n"] == 2
+    measure.over({"precision": "mixed"}).take(
+        [prepare(toy.set(samples=7).config, loaded)], Stored(tmp_path)
+    )
+    later = Results(Stored(tmp_path), "smoke")
+    assert later.measured(measure)["n"] == 7 and "mixed precision" in setting(later.sources)
     for other in (Measure(count, [toy], revision=2), Measure(count, [toy.using("ig")])):
         with pytest.raises(Missing):
             results.measured(other)

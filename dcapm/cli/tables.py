@@ -18,9 +18,9 @@ from dcapm.study.stored import Stored
 from dcapm.study.work import Work
 
 SCALES = ("smoke", "quick", "paper")
-# The settings that each command takes. None of them, but the scale, changes what a run is.
+# The settings that each command takes. Only the scale and the precision change what a run is.
 SETTINGS = {
-    "tables": ("scale", "samples", "output_dir", "data_dir", "device", "batch_size"),
+    "tables": ("scale", "samples", "precision", "output_dir", "data_dir", "device", "batch_size"),
     "report": ("scale", "output_dir"),
 }
 TITLE = "DCAPM: the paper's tables, figures and claims"

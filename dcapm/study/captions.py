@@ -78,7 +78,7 @@ def _setup(source: Source) -> str:
         trained = "only its head trained" if training["recipe"]["layers"] == "head" else "trained"
         text += f", {trained} on {training['examples']:,} samples"
         text += f" (accuracy {training['accuracy']:.3f})"
-    return text
+    return text + ", in mixed precision" * (dict(run.settings).get("precision") == "mixed")
 
 
 def _samples(sources: Sequence[Source]) -> str:

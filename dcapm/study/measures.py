@@ -1,7 +1,7 @@
 """Numbers that rows do not hold: taken once from prepared jobs, and stored by content."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dcapm.hashing import digest
@@ -40,6 +40,9 @@ class Measure:
         revisions += [metric.revision for run in self.runs for metric in run.spec.metrics]
         key = digest(self.revision, revisions, [run.signature for run in self.runs])
         return f"{self.name}-{key[:10]}"
+
+    def over(self, defaults: Mapping[str, Any]) -> "Measure":
+        return replace(self, runs=[run.over(defaults) for run in self.runs])
 
     def take(self, jobs: list[Job], stored: Stored) -> None:
         """Measure and store, unless that has been done."""

@@ -17,6 +17,7 @@ from dcapm.study.artefacts import Artefact, Claim, Output
 from dcapm.study.captions import caveats, setting
 from dcapm.study.claims import Finding, Verdict
 from dcapm.study.results import Missing, Results
+from dcapm.study.runs import PRECISIONS
 from dcapm.study.stored import Stored
 
 TESTS = (
@@ -133,10 +134,11 @@ def _place(entry: Entry) -> tuple[int, str]:
 
 def coverage(stored: Stored, chosen: Sequence[Artefact], scale: str) -> int:
     """How many of the artefacts' runs and measures have anything stored."""
-    runs = {run.signature for artefact in chosen for run in artefact.runs(scale)}
+    runs = {run.signature: run for artefact in chosen for run in artefact.runs(scale)}
     measures = [measure for artefact in chosen for measure in artefact.measures(scale)]
-    found = [*map(stored.matching, runs), *(stored.measured[measure.stem] for measure in measures)]
-    return sum(map(bool, found))
+    found = [any(stored.matching(r.over(p).signature) for p in PRECISIONS) for r in runs.values()]
+    found += [any(stored.measured[m.over(p).stem] for p in PRECISIONS) for m in measures]
+    return sum(found)
 
 
 def fullest_scale(stored: Stored, chosen: Sequence[Artefact]) -> str | None:

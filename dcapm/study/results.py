@@ -11,7 +11,7 @@ import pandas as pd
 from dcapm.batch import LOST
 from dcapm.store.measured import read_measured
 from dcapm.study.measures import Measure
-from dcapm.study.runs import Run
+from dcapm.study.runs import PRECISIONS, Run
 from dcapm.study.stored import Stored
 
 Side = TypeVar("Side", bound=Hashable)
@@ -47,7 +47,22 @@ class Results:
     def paired(self, runs: Mapping[Side, Run], partly: bool = False) -> dict[Side, pd.DataFrame]:
         """Each run's rows for the samples that all of them have, from one dataset and one set of
         weights. With `partly`, runs that are not stored are left out instead of raising `Missing`.
+
+        Runs that name no precision share one: that in which the comparison is most complete.
         """
+        choices = [{side: run.over(each) for side, run in runs.items()} for each in PRECISIONS]
+        tried = [(choice, *self._fullest(choice, partly)) for choice in choices]
+        chosen, found, _ = max(tried, key=lambda each: self._completeness(each[1], runs))
+        if not any(len(rows) for rows in found.values()):
+            raise Missing(_no_rows(min((lacking for *_, lacking in tried), key=len)))
+        for side, rows in found.items():
+            self.sources += self.sources_of(chosen[side], rows)
+        return found
+
+    def _fullest(
+        self, runs: Mapping[Side, Run], partly: bool
+    ) -> tuple[dict[Side, pd.DataFrame], list[Run]]:
+        """The rows on the data and weights that have most scores, and the runs that have none."""
         setups: dict[tuple[str, str], dict[Side, pd.DataFrame]] = defaultdict(dict)
         for side, run in runs.items():
             for rows in self.stored.matching(run.signature):
@@ -55,13 +70,16 @@ class Results:
                     setup = (rows["data_source"].iloc[0], rows["weights"].iloc[0])
                     setups[setup][side] = rows
         fitting = [same_samples(s) for s in setups.values() if partly or len(s) == len(runs)]
-        found = max(fitting, key=lambda sides: _evidence(sides, runs), default={})
-        if not any(len(rows) for rows in found.values()):
-            lacking = [r for side, r in runs.items() if not any(side in s for s in setups.values())]
-            raise Missing(_no_rows(lacking))
-        for side, rows in found.items():
-            self.sources += self.sources_of(runs[side], rows)
-        return found
+        lacking = [r for side, r in runs.items() if not any(side in s for s in setups.values())]
+        return max(fitting, key=lambda sides: sum(_evidence(sides, runs)), default={}), lacking
+
+    def _completeness(
+        self, sides: Mapping[Side, pd.DataFrame], runs: Mapping[Side, Run]
+    ) -> tuple[int, int, int]:
+        """First the cells that have scores, then the runs just checked, then the scores."""
+        counts = _evidence(sides, runs)
+        fresh = sum(rows["run"].isin(self.stored.fresh).any() for rows in sides.values())
+        return sum(map(bool, counts)), int(fresh), sum(counts)
 
     def sources_of(self, run: Run, rows: pd.DataFrame) -> list[Source]:
         last = self.stored.last(rows["run"].iloc[0])
@@ -82,7 +100,9 @@ class Results:
 
     def all_measured(self, measure: Measure, most: int | None = None) -> list[dict[str, Any]]:
         stored = self.stored
-        found = {path: read_measured(stored.store, path) for path in stored.measured[measure.stem]}
+        choices = [measure.over(each) for each in PRECISIONS]
+        taken = {path: each for each in choices for path in stored.measured[each.stem]}
+        found = {path: read_measured(stored.store, path) for path in taken}
         records = {
             p: r
             for p, r in found.items()
@@ -96,7 +116,9 @@ class Results:
         if not records:
             raise Missing(f"{measure.name} has not been measured")
         sizes = {p: [(s["n"], s["dataset_size"]) for s in r["sources"]] for p, r in records.items()}
-        chosen = sorted(records, key=sizes.__getitem__, reverse=True)[:most]
+        chosen = sorted(records, key=sizes.__getitem__, reverse=True)
+        measure = taken[chosen[0]]
+        chosen = [path for path in chosen if taken[path] is measure][:most]
         for path in chosen:
             self.files[path] = measure
             pairs = zip(measure.runs, records[path]["sources"], strict=False)
@@ -112,11 +134,12 @@ def _no_rows(lacking: list[Run]) -> str:
     return f"No rows of {', '.join(methods)} on {', '.join(names)} with these settings"
 
 
-def _evidence(sides: Mapping[Side, pd.DataFrame], runs: Mapping[Side, Run]) -> int:
-    return sum(
-        sum(int(is_scored(rows, name).sum()) for name in runs[side].metrics) or len(rows)
-        for side, rows in sides.items()
-    )
+def _evidence(sides: Mapping[Side, pd.DataFrame], runs: Mapping[Side, Run]) -> list[int]:
+    """How many scores each side has of each of its metrics."""
+    counts = []
+    for side, rows in sides.items():
+        counts += [int(is_scored(rows, name).sum()) for name in runs[side].metrics] or [len(rows)]
+    return counts
 
 
 def same_samples(sides: Mapping[Side, pd.DataFrame]) -> dict[Side, pd.DataFrame]:

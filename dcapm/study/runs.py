@@ -16,6 +16,8 @@ from dcapm.run.identity import Spec, specify
 
 GROUPS = ("dataset", "model", "method")
 PLACES = ("data_dir", "output_dir")
+# What a run that names no precision may have been made with. The first is the default.
+PRECISIONS: tuple[dict[str, str], ...] = ({}, {"precision": "mixed"})
 
 
 @dataclass(frozen=True)

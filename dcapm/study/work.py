@@ -3,7 +3,6 @@
 import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -30,10 +29,7 @@ class Work:
 
     def __init__(self, chosen: Sequence[Artefact], scale: str, settings: Mapping[str, Any]) -> None:
         self.needs = {a.name: [run.over(settings) for run in a.runs(scale)] for a in chosen}
-        self.measures = {
-            a.name: [replace(m, runs=[r.over(settings) for r in m.runs]) for m in a.measures(scale)]
-            for a in chosen
-        }
+        self.measures = {a.name: [m.over(settings) for m in a.measures(scale)] for a in chosen}
         self.runs = sorted(merged(run for runs in self.needs.values() for run in runs), key=_setup)
         self.unavailable: dict[str, str] = {}  # why a setup's data or network cannot be had
         self.failures: list[str] = []
