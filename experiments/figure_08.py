@@ -76,7 +76,7 @@ def examples(job: Job) -> dict[str, Any]:
 
 def measures(scale: str) -> tuple[Measure, Measure]:
     runs = [on("waterbirds", "resnet50", scale).set(samples=8 if scale == "smoke" else 5794)]
-    return Measure(examples, runs, private=True, seconds=20), Measure(margins, runs, seconds=60)
+    return Measure(examples, runs, private=True), Measure(margins, runs)
 
 
 def _draw_photos(part: SubFigure, values: Values) -> None:

@@ -82,8 +82,8 @@ def examples(job: Job) -> dict[str, Any]:
 def measures(scale: str) -> tuple[Measure, Measure]:
     run = on("imagenet", "vgg16", scale)
     return (
-        Measure(examples, [run.set(samples=1)], private=True, seconds=10),
-        Measure(effects, [sized(run, 10, 50)], seconds=60),
+        Measure(examples, [run.set(samples=1)], private=True),
+        Measure(effects, [sized(run, 10, 50)]),
     )
 
 

@@ -57,9 +57,9 @@ def measures(scale: str) -> tuple[Measure, Measure, Measure]:
     run = on("imagenet", "vgg16", scale)
     one = [run.set(samples=1)]
     return (
-        Measure(example, one, seconds=5),
-        Measure(photo, one, private=True, seconds=1),
-        Measure(ends, [sized(run, 10, 100)], seconds=40),
+        Measure(example, one),
+        Measure(photo, one, private=True),
+        Measure(ends, [sized(run, 10, 100)]),
     )
 
 

@@ -108,7 +108,7 @@ def backgrounds(job: Job) -> dict[str, Any]:
 
 def measures(scale: str) -> list[Measure]:
     run = sized(on("coco", "vgg16", scale, keep=True), 50, 500)
-    return [Measure(backgrounds, [run], seconds=25)]
+    return [Measure(backgrounds, [run])]
 
 
 def _by_layer(results: Results, *columns: str) -> Iterable[pd.DataFrame]:

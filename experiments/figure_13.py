@@ -91,7 +91,7 @@ def _example(job: Job) -> dict[str, Any]:
 
 def surveyed(scale: str) -> Measure:
     run = toy_run("twomoons", scale)
-    return Measure(path_survey, [run.set(samples=min(run["samples"], 100))], seconds=15)
+    return Measure(path_survey, [run.set(samples=min(run["samples"], 100))])
 
 
 def measures(scale: str) -> Iterable[Measure]:

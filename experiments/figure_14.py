@@ -69,8 +69,8 @@ def measures(scale: str) -> tuple[Measure, Measure]:
     base = sized(on("imagenet", "vgg16", scale), 8, 50)
     runs = [base.using(method, power=power) for method, power in SIDES.values()]
     return (
-        Measure(example, [run.set(samples=1) for run in runs[:3]], private=True, seconds=15),
-        Measure(noisy_scores, [run.scored(*METRICS) for run in runs], seconds=240),
+        Measure(example, [run.set(samples=1) for run in runs[:3]], private=True),
+        Measure(noisy_scores, [run.scored(*METRICS) for run in runs]),
     )
 
 

@@ -45,7 +45,7 @@ def review(scale: str) -> tuple[Measure, Measure]:
 
 
 def counted(scale: str) -> Measure:
-    return Measure(meaningless, runs(scale), seconds=3)
+    return Measure(meaningless, runs(scale))
 
 
 def measures(scale: str) -> Iterable[Measure]:

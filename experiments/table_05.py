@@ -35,7 +35,7 @@ def sides(scale: str) -> dict[str, Run]:
 def measures(scale: str) -> list[Measure]:
     samples = {"smoke": 2, "quick": 8, "paper": 50}[scale]
     jobs = [run.scored().set(samples=samples) for run in sides(scale).values()]
-    return [Measure(timed, jobs, seconds=200, timed=True)]
+    return [Measure(timed, jobs, timed=True)]
 
 
 def _seconds(results: Results) -> pd.DataFrame:

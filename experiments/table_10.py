@@ -64,7 +64,7 @@ def _run(printed: Printed, scale: str) -> Run:
 
 
 def _measure(printed: Printed, scale: str) -> Measure:
-    return Measure(accuracy, [_run(printed, scale)], seconds=25)
+    return Measure(accuracy, [_run(printed, scale)])
 
 
 def measures(scale: str) -> list[Measure]:

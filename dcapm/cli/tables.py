@@ -11,6 +11,7 @@ from dcapm.errors import DcapmError, unknown
 from dcapm.network.devices import choose_device, keep_freed_memory
 from dcapm.options import CONF, read_conf
 from dcapm.study.artefacts import Artefact, artefacts
+from dcapm.study.cost import Costs
 from dcapm.study.publish import publish, write_docs
 from dcapm.study.report import Report, build, fullest_scale
 from dcapm.study.runs import exactly
@@ -83,7 +84,9 @@ def tables(argv: list[str]) -> None:
     if arguments.measures:
         work.runs = []
     else:
-        print(work.plan(stored), flush=True)
+        measures = (m for artefact in paper() for m in artefact.measures("quick"))
+        costs = Costs([stored, opened(PUBLISHED)], [m for m in measures if m.timed])
+        print(work.plan(stored, costs), flush=True)
     if not arguments.plan:
         keep_freed_memory()
         work.compute(stored)

@@ -1,7 +1,7 @@
 """Attribution methods: one module here and one file in `conf/method/` each (docs/extending.md)."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch import nn
@@ -37,6 +37,7 @@ class Method:
     # The options under which a method that has its own references takes the caller's.
     with_reference: dict[str, Any] = field(default_factory=dict)
     check: Callable[[nn.Module], None] | None = None  # refuses a network that it is not defined on
+    again: Callable[..., Any] | None = None  # in place of `function`, when a metric explains again
 
     @property
     def all_options(self) -> dict[str, Any]:
@@ -70,7 +71,8 @@ class Method:
         reference = batch.reference if batch.origin is None else batch.origin
         numbered = batch.replace(index=list(range(len(batch))), reference=reference)
         parts = numbered.split(net.rows_per_pass(batch.features.shape))
-        ((done, found),) = regroup(self.stream(net, parts), len(batch))
+        method = replace(self, function=self.again) if self.again else self
+        ((done, found),) = regroup(method.stream(net, parts), len(batch))
         if done.index != numbered.index:
             found = found[sorted(numbered.index, key=done.index.__getitem__)]
         return self.finished(found, net)

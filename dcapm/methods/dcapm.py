@@ -1,16 +1,17 @@
 """DCAPM as published (Appendix F). docs/dcapm.md numbers the steps and gives our reading."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import torch
 from torch import Tensor
 
-from dcapm.batch import Batch, Explained, Maps, Rows, maps
+from dcapm.batch import Batch, ByName, Explained, Maps, Rows, maps
 from dcapm.classifier import Classifier
 from dcapm.features import SPATIAL, Mask, lower_quantile, per_sample
+from dcapm.hashing import digest
 from dcapm.options import Count, NonNegative, Positive, Range, Share
 
 REVISION = 1
@@ -33,6 +34,18 @@ def complete(options: Mapping[str, Any]) -> bool:
     return bool(options["weighting"] == "path")
 
 
+def path_of(batch: Batch, options: Mapping[str, Any]) -> str:
+    """The same for options that walk the same paths, step for step.
+
+    The weighting moves no cell, and tau counts only by the rank of the cell that it picks.
+    """
+    deciding = {**options, "weighting": None}
+    if batch.attention_mask is None:
+        mask = batch.features.mask(batch.inputs, options["mask_size"], options["share_tokens"])
+        deciding["tau"] = int(options["tau"] * (math.prod(mask.shape) - 1))
+    return digest(deciding)
+
+
 @dataclass
 class Paths(Rows):
     """The paths in flight. Each has its own step count, so one can start as another ends."""
@@ -43,7 +56,7 @@ class Paths(Rows):
     cells: Tensor  # m
     step: Tensor  # t
     stops: Tensor  # which of STOPS ended the path; none while it goes on
-    total: Tensor  # A
+    totals: ByName  # A, by weighting
     goal: Tensor  # the path's score is (f - goal) / unit
     unit: Tensor
     start: Tensor  # the score at x
@@ -60,6 +73,7 @@ class Paths(Rows):
 def stream(
     net: Classifier,
     batches: Iterable[Batch],
+    takers: Mapping[str, Callable[[Batch, Maps], None]] = {},
     *,
     mask_size: Annotated[int, Range(1, 1024)],
     share_tokens: bool,
@@ -72,7 +86,10 @@ def stream(
     weighting: Literal["listing", "algorithm", "equation", "path"],
     nullify_interactions: bool,
 ) -> Explained:
-    """Walk many paths at once. A finished sample leaves, and the next one takes its place."""
+    """Walk many paths at once. A finished sample leaves, and the next one takes its place.
+
+    Each of `takers` is handed the maps of the same paths under its own weighting.
+    """
     waiting = (sample for batch in batches for sample in batch.split(1))
     if (first := next(waiting, None)) is None:
         return
@@ -82,7 +99,7 @@ def stream(
     as_published = net.competing(first) and not getattr(net.network, "continues", False)
 
     def begin(batch: Batch) -> Paths:
-        paths = _begin(batch, mask)
+        paths = _begin(batch, mask, [weighting, *takers])
         return paths if as_published else paths.replace(**_bearings(net, batch))
 
     def step(p: Paths) -> None:
@@ -115,13 +132,14 @@ def stream(
 
         # 4. Credit the stretch from the previous point, which at t = 0 has no length.
         rate = per_sample(_rate(p.step.to(score.dtype), lr, schedule) * going, fade)
-        if weighting == "path":
-            p.total.addcmul_(slope + p.slope, faded * per_sample(going, fade), value=0.5)
-        elif weighting == "listing":
-            p.total.addcmul_(slope, rate * by_mask * faded)
-        else:
-            weight = mask.up(by_cell if weighting == "algorithm" else by_cell.sign())
-            p.total.addcmul_(slope, rate * weight * faded)
+        for name, total in p.totals.items():
+            if name == "path":
+                total.addcmul_(slope + p.slope, faded * per_sample(going, fade), value=0.5)
+            elif name == "listing":
+                total.addcmul_(slope, rate * by_mask * faded)
+            else:
+                weight = mask.up(by_cell if name == "algorithm" else by_cell.sign())
+                total.addcmul_(slope, rate * weight * faded)
 
         # 5. Lower the cells whose gradient is above the quantile of the magnitudes.
         quantile = lower_quantile(by_cell.abs().flatten(1), tau, p.real.flatten(1))
@@ -151,7 +169,9 @@ def stream(
         _report(p, stopped, max_steps)
         if stopped.any():
             ended, p = p[stopped], p[~stopped]
-            yield ended.batch, _finish(ended, averaged=weighting != "path")
+            for name, take in takers.items():
+                take(ended.batch, _finish(ended, name))
+            yield ended.batch, _finish(ended, weighting)
 
 
 def _rate(step: Tensor, lr: float, schedule: str) -> Tensor:
@@ -170,7 +190,7 @@ def _bearings(net: Classifier, batch: Batch) -> dict[str, Tensor]:
     return {"goal": goal, "unit": ((score - goal) / USUAL_LOGIT).where(score != goal, 1)}
 
 
-def _begin(batch: Batch, mask: Mask) -> Paths:
+def _begin(batch: Batch, mask: Mask, weightings: Iterable[str]) -> Paths:
     cells = batch.inputs.new_ones(len(batch), *mask.shape)
     zero = batch.inputs.new_zeros(len(batch))
     real = torch.ones_like(cells, dtype=torch.bool)
@@ -183,7 +203,7 @@ def _begin(batch: Batch, mask: Mask) -> Paths:
         cells=cells,
         step=zero.long(),
         stops=real.new_zeros(len(batch), len(STOPS)),
-        total=torch.zeros_like(batch.inputs),
+        totals=ByName({name: torch.zeros_like(batch.inputs) for name in weightings}),
         goal=zero,
         unit=zero + 1,
         start=zero,
@@ -204,8 +224,9 @@ def _report(p: Paths, stopped: Tensor, max_steps: int) -> None:
     p.done = done
 
 
-def _finish(p: Paths, averaged: bool) -> Maps:
-    total = p.total / per_sample(p.step + 1, p.total) if averaged else p.total
+def _finish(p: Paths, weighting: str) -> Maps:
+    total = p.totals[weighting]
+    total = total if weighting == "path" else total / per_sample(p.step + 1, total)
     points = (trace[: step + 1] for trace, step in zip(p.trace, p.step.tolist(), strict=True))
     traces = [zip(*trace, strict=True) for trace in points]
     return maps(

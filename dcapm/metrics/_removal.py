@@ -1,13 +1,23 @@
 """The routine that the removal metrics share: perturb each input many ways, and score."""
 
+import math
+from collections import OrderedDict
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from dcapm.batch import Batch
+from dcapm.classifier import Classifier
+from dcapm.hashing import digest
 from dcapm.metrics import Case, Column, column
 from dcapm.objective import pick, reading
+
+MOST_RESPONSES = 2**18  # about 70 MB
+# Hashing a point costs about a fiftieth of a pass of ResNet18, which has 78 weights to each value.
+LEAST_WEIGHTS, WEIGHTS_PER_VALUE = 1_000_000, 32
 
 
 class Response(NamedTuple):
@@ -20,14 +30,52 @@ class Response(NamedTuple):
 
 def respond(case: Case, variants: int, perturb: Callable[[Tensor, Tensor], Tensor]) -> Response:
     """`perturb(rows, variant)` gives that variant of each of those samples, a pass at a time."""
-    batch, parts = case.batch, []
-    for rows, variant in case.net.pairs(batch, variants):
-        logits = case.net.logits(perturb(rows, variant), batch.context_of(rows)).double()
-        target = batch.target[rows]
-        parts.append(
-            (pick(logits, target), reading(logits, target, case.net.output), logits.argmax(1))
-        )
-    return Response(*(torch.cat(part).view(-1, variants) for part in zip(*parts, strict=True)))
+    batch, net = case.batch, case.net
+    known = batch.setting.cache.get(net, {}).get(Responses)
+    answer = known.answer if known else partial(_answer, net)
+    parts = [answer(batch, rows, perturb(rows, each)) for rows, each in net.pairs(batch, variants)]
+    logit, probability, predicted = torch.cat(parts).T.reshape(3, -1, variants).contiguous()
+    return Response(logit, probability, predicted.long())
+
+
+def _answer(net: Classifier, batch: Batch, rows: Tensor, points: Tensor) -> Tensor:
+    """The fields of a `Response`, (points, 3)."""
+    logits, target = net.logits(points, batch.context_of(rows)).double(), batch.target[rows]
+    fields = pick(logits, target), reading(logits, target, net.output), logits.argmax(1).double()
+    return torch.stack(fields, 1)
+
+
+class Responses:
+    """One network's latest answers, by content, so that metrics and runs share equal points."""
+
+    def __init__(self, net: Classifier) -> None:
+        self.net = net
+        self.known: OrderedDict[str, list[float]] = OrderedDict()
+
+    def answer(self, batch: Batch, rows: Tensor, points: Tensor) -> Tensor:
+        context = batch.context
+        if context is not None and context.arguments:  # they need not be tensors
+            return _answer(self.net, batch, rows, points)
+        given = [batch.target, *([context.mask, context.ids, context.against] if context else [])]
+        keys = [
+            digest(point, *(None if each is None else each[row] for each in given))
+            for row, point in zip(rows.tolist(), points, strict=True)
+        ]
+        if new := [place for place, key in enumerate(keys) if key not in self.known]:
+            asked = slice(None) if len(new) == len(keys) else new
+            found = _answer(self.net, batch, rows[asked], points[asked]).tolist()
+            self.known.update(zip((keys[place] for place in new), found, strict=True))
+        answers = points.new_tensor([self.known[key] for key in keys], dtype=torch.float64)
+        while len(self.known) > MOST_RESPONSES:
+            self.known.popitem(last=False)
+        return answers
+
+
+def responses_of(net: Classifier, shape: tuple[int, ...]) -> Responses | None:
+    """None where hashing would not pay: for a small network, or with the points on a GPU."""
+    weights = list(net.network.parameters())
+    enough = max(LEAST_WEIGHTS, WEIGHTS_PER_VALUE * math.prod(shape))
+    return Responses(net) if sum(w.numel() for w in weights if w.is_cpu) >= enough else None
 
 
 def no_classes(case: Case) -> tuple[str, Tensor]:

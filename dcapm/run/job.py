@@ -1,5 +1,6 @@
 """A run's samples, as its network takes them."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +18,7 @@ from dcapm.errors import DcapmError, needing_memory
 from dcapm.features import Kind
 from dcapm.inputs import Classes, Further, make_batch, with_filler
 from dcapm.methods import Method
+from dcapm.metrics._removal import Responses
 from dcapm.models import Model
 from dcapm.models.encoders import Encoded, stack
 from dcapm.models.labels import match_classes, numbers, unmatched
@@ -34,6 +36,8 @@ class Job:
     model: Model
     net: Classifier
     weights: str  # the network's name in the store
+    responses: Responses | None = None  # the network's, from all the jobs that share it
+    clock: Callable[[], float] = time.perf_counter  # it also runs for work that another job did
     _separate: bool = False  # whether the target function is confirmed to treat rows alike
 
     @property
@@ -194,7 +198,10 @@ class Job:
 
     def setting(self, trace: bool = False, progress: Callable[[float], object] = float) -> Setting:
         normalisation = self.model.encoder.normalisation
-        return Setting(self.config.seed, normalisation, self.pool, trace, progress)
+        setting = Setting(self.config.seed, normalisation, self.pool, trace, progress)
+        if self.responses is not None:
+            setting.cache[self.responses.net] = {Responses: self.responses}
+        return setting
 
     def batch(
         self,

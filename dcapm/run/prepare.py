@@ -11,6 +11,7 @@ from dcapm.data import Dataset
 from dcapm.data.registry import dataset_loader
 from dcapm.errors import DcapmError
 from dcapm.methods.registry import require_fitting
+from dcapm.metrics._removal import responses_of
 from dcapm.models import Model
 from dcapm.models.checkpoints import fine_tuned
 from dcapm.models.registry import model_builder
@@ -78,4 +79,5 @@ def prepare(config: Config, loaded: Loaded) -> Job:
     net: Classifier = once(lambda: Classifier(model.network, *how, function), *settings, how)
     if spec.method.check:
         spec.method.check(net.network)
-    return recognised(Job(spec, device, dataset, model, net, model.fingerprint))
+    responses = once(partial(responses_of, net, model.encoder.shape), *settings, how, "responses")
+    return recognised(Job(spec, device, dataset, model, net, model.fingerprint, responses))

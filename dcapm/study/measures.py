@@ -1,5 +1,6 @@
 """Numbers that rows do not hold: taken once from prepared jobs, and stored by content."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -26,8 +27,8 @@ class Measure:
     runs: Sequence[Run]
     revision: int = 1  # raise it when the function comes to give other numbers
     private: bool = False  # it holds photos, reviews or maps of them, so it is never published
-    seconds: float = 10  # roughly, on two cores at scale=quick
-    timed: bool = False  # its numbers belong to the machine, so each machine takes its own
+    # Each machine takes its own. Plans read its frame `times`, with `seconds` and `steps`.
+    timed: bool = False
 
     @property
     def name(self) -> str:
@@ -56,7 +57,10 @@ class Measure:
                 return path.touch()  # of measures that are equally large, the newest is shown
         path = store.folder / ("panels" if self.private else "measured") / f"{self.stem}-{key}.json"
         record = {"sources": sources, "runs": [job.run for job in jobs]}
-        save_measured(store, path, record | {"values": self.function(*jobs)})
+        start, values = time.perf_counter(), self.function(*jobs)
+        save_measured(
+            store, path, record | {"values": values, "seconds": time.perf_counter() - start}
+        )
         stored.measured[self.stem].insert(0, path)
 
 

@@ -1,21 +1,25 @@
 """What artefacts need: listing it, and computing what is missing."""
 
+import math
 import sys
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 from dcapm.errors import DcapmError, TrainingError, cause
+from dcapm.hashing import digest
 from dcapm.run.job import Job
 from dcapm.run.prepare import Loaded, prepare
 from dcapm.run.runner import run as execute
-from dcapm.study import cost
 from dcapm.study.artefacts import Artefact
+from dcapm.study.cost import Costs, duration
 from dcapm.study.measures import Measure
 from dcapm.study.results import is_scored
 from dcapm.study.runs import Run, merged
 from dcapm.study.stored import Stored
+from dcapm.study.walks import Walks, family
 
 
 def _setup(run: Run) -> str:
@@ -24,49 +28,69 @@ def _setup(run: Run) -> str:
     return " ".join(f"{k}={v}" for k, v in sorted(run.settings) if k.startswith(parts))
 
 
+def _ordered(runs: Sequence[Run]) -> list[Run]:
+    """By setup. Within one, those that can share work follow each other."""
+    first: dict[str, int] = {}
+
+    def place(run: Run) -> tuple[str, int, int]:
+        kin = family(run), digest(family(run), run.spec.method.options)
+        return (
+            _setup(run),
+            first.setdefault(kin[0], len(first)),
+            first.setdefault(kin[1], len(first)),
+        )
+
+    return sorted(runs, key=place)
+
+
 class Work:
     """`settings` are the user's, such as `samples` and `data_dir`."""
 
     def __init__(self, chosen: Sequence[Artefact], scale: str, settings: Mapping[str, Any]) -> None:
         self.needs = {a.name: [run.over(settings) for run in a.runs(scale)] for a in chosen}
         self.measures = {a.name: [m.over(settings) for m in a.measures(scale)] for a in chosen}
-        self.runs = sorted(merged(run for runs in self.needs.values() for run in runs), key=_setup)
+        self.runs = _ordered(merged(run for runs in self.needs.values() for run in runs))
         self.unavailable: dict[str, str] = {}  # why a setup's data or network cannot be had
         self.failures: list[str] = []
         self.fresh: set[str] = set()  # the names of the runs on the present data and weights
         self._loaded: Loaded = {}
         self._open: set[str] = set()  # the setups in `_loaded`
 
-    def plan(self, stored: Stored) -> str:
+    def plan(self, stored: Stored, costs: Costs) -> str:
         """What is missing of each artefact, and a guess at the time."""
-        lines, counted, total = [], set[Any](), 0.0
+        lines, counted = [], dict[Any, float]()
         for name, needed in self.needs.items():
             runs = [run for run in merged(needed) if _lacking(run, stored)]
             measures = [m for m in self.measures[name] if not stored.measured[m.stem]]
-            costs: dict[Any, float] = {m.stem: cost.measuring(m) for m in measures}
+            parts: dict[Any, float] = {m.stem: costs.measuring(m) for m in measures}
             for run in runs:
-                maps = _lacking(run, stored) * cost.per_sample(run.scored())
-                costs[run.signature, run.config.samples] = maps
-                for metric in run.metrics:
-                    with_it = _lacking(run, stored) * cost.per_sample(run.scored(metric))
-                    costs[run.signature, run.config.samples, metric] = with_it - maps
+                count, samples = _lacking(run, stored), run.config.samples
+                walk = digest(run.spec.method.options | {"weighting": None})
+                parts[family(run), walk, samples] = count * costs.explaining(run)
+                for metric, seconds in costs.scoring(run).items():
+                    parts[run.signature, samples, metric] = count * seconds
                 if not stored.matching(run.signature):
-                    costs[_setup(run)] = cost.training(run)
-            seconds = sum(each for key, each in costs.items() if key not in counted)
-            counted |= costs.keys()
-            total += seconds
-            if costs:
-                time = cost.duration(seconds) if seconds else "shared"
+                    parts[_setup(run)] = costs.training(run)
+            new = {key: seconds for key, seconds in parts.items() if key not in counted}
+            counted |= new
+            if parts:
+                time = _time(new.values()) if new else "shared"
                 lines.append(f"  {name:<16}{len(runs):>3} runs{len(measures):>3} measures  {time}")
         if not lines:
             return "Nothing seems to be missing. Checking the rows against the data and weights."
-        time = f"Roughly {cost.duration(total)} on 2 CPU cores, and far less on a GPU."
-        return "\n".join(["Missing:", *lines, f"{time} You can stop, and repeat the command."])
+        total = [f"Time: {_time(counted.values())}."]
+        if costs.machines:
+            total.append(f"That is by earlier times on: {'; '.join(sorted(costs.machines))}.")
+        if any(map(math.isnan, counted.values())):
+            total.append("Work is unknown until its like has been timed: try samples=2 first.")
+        return "\n".join(["Missing:", *lines, *total, "You can stop, and repeat the command."])
 
     def compute(self, stored: Stored) -> None:
-        steps: list[tuple[str, Sequence[Run], Callable[..., None]]] = [
-            (run.label, [run], self._run) for run in self.runs
-        ]
+        steps: list[tuple[str, Sequence[Run], Callable[..., None]]] = []
+        for kin in (list(group) for _, group in groupby(self.runs, family)):
+            walks = Walks()
+            for place, run in enumerate(kin, 1):
+                steps.append((run.label, [run], partial(self._run, walks, kin[place:], stored)))
         measures = {m.stem: m for each in self.measures.values() for m in each}
         for measure in (m for each in self.measures.values() for m in each):
             if measures[measure.stem].function != measure.function:
@@ -103,13 +127,18 @@ class Work:
             self._open.add(setup)
         return True
 
-    def _job(self, run: Run) -> Job:
-        job = prepare(run.config, self._loaded)
+    def _job(self, run: Run, change: Callable[[Job], Job] = lambda job: job) -> Job:
+        job = change(prepare(run.config, self._loaded))
         self.fresh.add(job.run)
         return job
 
-    def _run(self, run: Run) -> None:
-        rows = execute(self._job(run)).rows
+    def _run(self, walks: Walks, later: Sequence[Run], stored: Stored, run: Run) -> None:
+        try:
+            later = [other for other in later if _lacking(other, stored)]
+            rows = execute(self._job(run, partial(walks.joined, later=later))).rows
+        finally:
+            if not later:
+                walks.kept.clear()
         if failed := [row["reason"] for row in rows if row["status"] == "failed"]:
             raise DcapmError(f"{len(failed)} of {len(rows)} samples failed, first {failed[0]}")
 
@@ -124,6 +153,13 @@ class Work:
             reasons = (self.unavailable.get(_setup(run)) for run in every)
             found[name] = list(dict.fromkeys(filter(None, reasons)))
         return found
+
+
+def _time(parts: Collection[float]) -> str:
+    known = sum(seconds for seconds in parts if not math.isnan(seconds))
+    if not any(map(math.isnan, parts)):
+        return f"about {duration(known)}"
+    return f"about {duration(known)}, and more that is unknown" if known else "unknown"
 
 
 def _lacking(run: Run, stored: Stored) -> int:

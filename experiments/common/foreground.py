@@ -81,13 +81,13 @@ def on_objects(*jobs: Job) -> dict[str, Any]:
 
 def shown(scale: str, methods: Iterable[str] = METHODS, count: int = 3) -> Measure:
     base = sized(on("imagenet", "vgg16", scale), count, count)
-    return Measure(maps_by_method, [base.using(m) for m in methods], private=True, seconds=3)
+    return Measure(maps_by_method, [base.using(m) for m in methods], private=True)
 
 
 def counted(scale: str) -> Measure:
     base = sized(on("coco", "vgg16", scale), 16, 500)
     methods = (*(METHODS if scale == "paper" else CHEAP), CONTROL)
-    return Measure(on_objects, [base.using(method) for method in methods], seconds=3)
+    return Measure(on_objects, [base.using(method) for method in methods])
 
 
 def measures(scale: str) -> list[Measure]:

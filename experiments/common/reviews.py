@@ -49,9 +49,7 @@ def measures_of(
     base: Run, weights: Callable[..., Any], words: Callable[..., Any]
 ) -> tuple[Measure, Measure]:
     runs = both_methods(base.set(samples=1).scored("entropy"))
-    return Measure(weights, runs, seconds=25), Measure(
-        words, [runs[0].scored()], private=True, seconds=1
-    )
+    return Measure(weights, runs), Measure(words, [runs[0].scored()], private=True)
 
 
 def highlighted(

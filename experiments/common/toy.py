@@ -132,7 +132,7 @@ def noise_survey(*jobs: Job) -> dict[str, Any]:
 
 def surveyed(dataset: str, scale: str) -> Measure:
     runs = [toy_run(dataset, scale).using(name, **options) for name, options in METHODS.values()]
-    return Measure(noise_survey, runs, seconds=50)
+    return Measure(noise_survey, runs)
 
 
 def about_networks(accuracy: list[float]) -> str:
