@@ -82,7 +82,7 @@ class Work:
         if costs.machines:
             total.append(f"That is by earlier times on: {'; '.join(sorted(costs.machines))}.")
         if any(map(math.isnan, counted.values())):
-            total.append("Work is unknown until its like has been timed: try samples=2 first.")
+            total.append("Nothing like the unknown work has been timed. samples=2 times the runs.")
         return "\n".join(["Missing:", *lines, *total, "You can stop, and repeat the command."])
 
     def compute(self, stored: Stored) -> None:
