@@ -23,6 +23,7 @@ pool_size: {default: 200, smoke: 8, paper: 1000}  # training inputs for eg, rfa 
 
 data_dir: ${oc.env:DCAPM_DATA,null}
 output_dir: outputs
+keep_maps: true  # false stores the rows alone
 device: auto
 precision: fp32  # or mixed
 batch_size: auto

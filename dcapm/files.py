@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from dcapm.errors import DcapmError
 
@@ -32,13 +33,19 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write(path: Path, data: bytes, durable: bool = False) -> None:
-    """`durable` waits for the disk, so that a power cut cannot damage what `path` held."""
+@contextmanager
+def created(path: Path, durable: bool = False) -> Iterator[BinaryIO]:
+    """`durable` waits for the disk, so that a power cut cannot damage what the file replaces."""
     with writing(path), replacing(path) as partial, partial.open("wb") as file:
-        file.write(data)
+        yield file
         if durable:
             file.flush()
             os.fsync(file.fileno())
+
+
+def write(path: Path, data: bytes, durable: bool = False) -> None:
+    with created(path, durable) as file:
+        file.write(data)
 
 
 @contextmanager

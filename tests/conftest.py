@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 import dcapm
 from dcapm import cli
 from dcapm.run.runner import _Work
-from dcapm.store import writer
+from dcapm.store.writer import Writer
 from tests.networks import Awkward, tiny_bert
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -143,19 +143,19 @@ def home(tmp_path, monkeypatch):
 
 @pytest.fixture
 def work(monkeypatch):
-    """Counts the maps that the runner stores and the scores that it computes."""
+    """Counts the maps and the scores that the runner computes."""
     counts = {"maps": 0, "scores": 0}
-    save, keep = writer.save_map, _Work.keep
+    save, keep = Writer.maps, _Work.keep
 
-    def saving(*arguments):
-        counts["maps"] += 1
-        return save(*arguments)
+    def saving(self, keys, found, seconds):
+        counts["maps"] += int((~found.failed).sum())
+        return save(self, keys, found, seconds)
 
     def keeping(self, metric, case, scores):
         counts["scores"] += len(scores)
         return keep(self, metric, case, scores)
 
-    monkeypatch.setattr(writer, "save_map", saving)
+    monkeypatch.setattr(Writer, "maps", saving)
     monkeypatch.setattr(_Work, "keep", keeping)
 
     def since_last_time():

@@ -43,7 +43,7 @@ def starting() -> Iterator[None]:
 
 
 def run_jobs(arguments: list[str], *after: Callable[..., None]) -> None:
-    """Each of `after` is called with every job and its rows."""
+    """Each of `after` is called with every job and its rows, and may read their maps."""
 
     def task(composed: DictConfig) -> None:
         _job(composed, *after)
@@ -85,6 +85,8 @@ def _job(composed: DictConfig, *after: Callable[..., None]) -> None:
 def _run(values: Any, *after: Callable[..., None]) -> str:
     """Returns what failed, if anything did."""
     config = read_config(values)
+    if after and not config.keep_maps:
+        raise DcapmError("This command needs the run's maps. Drop keep_maps=false.")
     with starting():
         from dcapm.network.devices import keep_freed_memory
         from dcapm.run.prepare import prepare
@@ -97,7 +99,7 @@ def _run(values: Any, *after: Callable[..., None]) -> str:
     from dcapm.run.runner import run
 
     outcome = run(job)
-    drawn = save_sheet(job, outcome.rows), save_page(job, outcome.rows)
+    drawn = [save(job, outcome.rows) for save in (save_sheet, save_page) if config.keep_maps]
     print(summary(job, outcome, *drawn), flush=True)
     for step in after:
         step(job, outcome.rows)

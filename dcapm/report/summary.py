@@ -14,9 +14,10 @@ from dcapm.run.runner import Outcome
 from dcapm.scores import spread
 
 MOST_NAMED, MOST_LABELS = 20, 10
+NO_MAPS = "not kept (keep_maps=false), so there is no sheet or page"
 
 
-def summary(job: Job, outcome: Outcome, sheet: Path | None, page: Path | None = None) -> str:
+def summary(job: Job, outcome: Outcome, sheet: Path | None = None, page: Path | None = None) -> str:
     config, rows = job.config, outcome.rows
     total = len(job.dataset.items)
     share = f"{len(rows)} of {total} samples"
@@ -63,7 +64,7 @@ def summary(job: Job, outcome: Outcome, sheet: Path | None, page: Path | None = 
     folder = Path(config.output_dir)
     places = {
         "Rows": f"{folder / 'rows' / job.run}-*.parquet",
-        "Maps": folder / "attributions",
+        "Maps": folder / "attributions" if config.keep_maps else NO_MAPS,
         "Sheet": sheet,
         "Page": page,
         "Record": folder / "runs" / f"{outcome.record}.json",

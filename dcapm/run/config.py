@@ -34,6 +34,7 @@ class Config:
     pool_size: Count
     data_dir: str | None
     output_dir: str
+    keep_maps: bool
     device: str
     precision: Literal["fp32", "mixed"]
     batch_size: Count | Literal["auto"]
@@ -77,6 +78,7 @@ def read_config(values: dict[str, Any]) -> Config:
     scale = (str(values.get("scale")),)
     later = ("method", "metric")
     settled = {key: v if key in later else select(v, scale) for key, v in values.items()}
+    settled.setdefault("keep_maps", True)  # the records of formats 1 and 2 lack it
     if (labels := values.get("labels")) is not None:  # a YAML file gives a mapping
         settled["labels"] = as_typed(labels)
     if settled.get("reference") == "auto":

@@ -12,7 +12,6 @@ from typing import Any
 import torch
 
 from dcapm.batch import NO_LABEL, Batch, Explained, Maps
-from dcapm.data import Item, in_seeded_order
 from dcapm.errors import DcapmError, out_of_memory
 from dcapm.hashing import digest
 from dcapm.metrics import Case, Metric
@@ -23,15 +22,15 @@ from dcapm.run.behaviour import own_code
 from dcapm.run.format1 import upgrade
 from dcapm.run.job import Job
 from dcapm.run.provenance import environment
+from dcapm.run.survey import UNREADABLE, survey
 from dcapm.scores import Row, Score
 from dcapm.store import Store
-from dcapm.store.maps import read_map, read_scores
-from dcapm.store.rows import read_rows
-from dcapm.store.samples import Samples, pool_of, read_samples, save_samples
+from dcapm.store.maps import Shelf
+from dcapm.store.rows import read_rows, same_scores, save_rows
+from dcapm.store.samples import Samples, pool_of
 from dcapm.store.writer import Writer
 
 NOT_FINITE = "the model's logit or the map is NaN or infinite"
-UNREADABLE = "unreadable"
 BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}, about {remaining} to go{postfix}"
 
 
@@ -44,13 +43,14 @@ class Outcome:
 
 def run(job: Job) -> Outcome:
     store = Store.at(job.config.output_dir, repairs=True)
-    contents = _survey(job, store, upgrade(job, store))
+    contents = survey(job, store, upgrade(job, store))
     own_pool = job.method.needs_pool and not job.dataset.training
     pool = pool_of(contents, vars(job.config)) if own_pool else None
     record = register(job, store, pool=pool, explained=job.config.samples)
-    stored, pending = _pending(job, store, contents)
+    shelf = Shelf(store, job.identity.procedure)
+    stored, pending = _pending(job, shelf, record, contents)
     reused = len(job.items) - len(pending)
-    while pending and not _attempt(job, store, record, pending):
+    while pending and not _attempt(job, shelf, record, stored, pending):
         if job.batch_size() == 1:
             raise DcapmError(
                 "Memory ran out, even for one sample at a time. All that had finished is stored: "
@@ -58,7 +58,7 @@ def run(job: Job) -> Outcome:
             )
         job.net.batch_size = job.batch_size() // 2
         print(f"Memory ran out: going on with batch_size={job.batch_size()}.", file=sys.stderr)
-        _, pending = _pending(job, store, contents)
+        stored, pending = _pending(job, shelf, record, contents)
     stored = stored if reused == len(job.items) else read_rows(store, job.run)
     return Outcome([stored[item.id] for item in job.items.values()], reused, record)
 
@@ -83,40 +83,13 @@ def register(job: Job, store: Store, **more: Any) -> str:
     return store.save_record(record | more)
 
 
-def _survey(job: Job, store: Store, others: set[str]) -> Samples:
-    """Hash the job's samples and all that any run has rows of, and store the data as it now is."""
-
-    def content(item: Item) -> str:
-        try:
-            return digest(item.read())
-        except (DcapmError, OSError):
-            return UNREADABLE
-
-    parts = read_samples(store, job.source).values()
-    wanted = others | {name for part in parts for name, (_, known) in part.items() if known}
-    wanted |= {item.id for item in job.items.values()}
-    # Rows that were copied here come without those notes, but with their records.
-    most: dict[int, int] = {}
-    for record in store.records().values():
-        if record["dataset"].get("source") == job.source:
-            seed = record["config"]["seed"]
-            most[seed] = max(most.get(seed, 0), record.get("explained", 0))
-    wanted |= {item.id for seed, count in most.items() for item in job.dataset.first(count, seed)}
-    if job.method.needs_pool and not job.dataset.training:
-        pool = in_seeded_order(job.dataset.items, job.config.seed)[: job.config.pool_size]
-        wanted |= {item.id for item in pool}
-    items = [item for item in job.dataset.items if item.id in wanted]
-    found = dict(zip((item.id for item in items), job.reading(content, items), strict=True))
-    present = {item.id: [job.label_name(item), found.get(item.id)] for item in job.dataset.items}
-    save_samples(store, job.source, present)
-    return present
-
-
-def _attempt(job: Job, store: Store, record: str, pending: list[int]) -> bool:
+def _attempt(
+    job: Job, shelf: Shelf, record: str, stored: dict[str, Row], pending: list[int]
+) -> bool:
     """False if memory ran out. Returning lets go of all that the attempt held."""
     try:
-        with torch.no_grad(), Writer(store, job.run) as writer:
-            _Work(job, writer, record).finish(pending)
+        with torch.no_grad(), Writer(shelf, job.run, job.config.keep_maps) as writer:
+            _Work(job, writer, record, stored).finish(pending)
     except (MemoryError, RuntimeError) as error:
         if not out_of_memory(error):
             raise
@@ -124,18 +97,33 @@ def _attempt(job: Job, store: Store, record: str, pending: list[int]) -> bool:
     return True
 
 
-def _pending(job: Job, store: Store, contents: Samples) -> tuple[dict[str, Row], list[int]]:
-    """The stored rows, and the positions of those that are not what this job would write."""
-    stored = read_rows(store, job.run)
+def _pending(
+    job: Job, shelf: Shelf, record: str, contents: Samples
+) -> tuple[dict[str, Row], list[int]]:
+    """The stored rows, and the positions of those that need the network to be this job's.
+
+    Rows that differ only in their `_facts`, as all do when a photo is added, are renewed here.
+    """
+    store, renewed, unmapped = shelf.store, [], []
+    stored, older = read_rows(store, job.run), Shelf(store, None)
+    alike = {name for name, each in store.records().items() if each["notes"] == job.notes}
 
     def done(position: int) -> bool:
         if not (row := stored.get(job.items[position].id)) or not row["attribution"]:
             return False
-        facts = _facts(job, position) | {"content": contents[row["sample_id"]][1]}
-        facts["target_name"] = job.model.classes[row["target"]]
-        scores = ((settings_of(m), row["scores"].get(m.name, {})) for m in job.spec.metrics)
-        same = facts.items() <= row.items() and all(a.items() <= b.items() for a, b in scores)
-        return same and read_map(store, row["attribution"]) is not None
+        facts = _facts(job, position) | {"target_name": job.model.classes[row["target"]]}
+        if (row["content"], row["label"]) != (contents[row["sample_id"]][1], facts["label"]):
+            return False
+        scored = all(_score_in(row, metric) for metric in job.spec.metrics)
+        # Where the row says that it is, since that is where `load_attribution` looks.
+        place = shelf if row["procedure"] else older
+        if (job.config.keep_maps or not scored) and not place.read_map(row["attribution"]):
+            unmapped.append(position)
+            return False
+        if scored and not facts.items() <= row.items() and row["record"] in alike:
+            row |= facts | {"record": record}
+            renewed.append(row)
+        return scored and facts.items() <= row.items()
 
     def length(position: int) -> int:
         with contextlib.suppress(DcapmError, OSError):
@@ -143,7 +131,17 @@ def _pending(job: Job, store: Store, contents: Samples) -> tuple[dict[str, Row],
         return 0
 
     finished = set(itertools.compress(job.items, job.reading(done, job.items)))
+    if renewed:
+        save_rows(store, job.run, renewed)
+    if unmapped:
+        print(f"{len(unmapped)} rows have no stored map, so it is computed again.", file=sys.stderr)
     return stored, sorted((p for p in job.items if p not in finished), key=length)
+
+
+def _score_in(row: Row, metric: Metric) -> Score | None:
+    """If it was computed as this metric would."""
+    score = row["scores"].get(metric.name, {})
+    return score if settings_of(metric).items() <= score.items() else None
 
 
 def _facts(job: Job, position: int) -> Row:
@@ -162,8 +160,9 @@ def _facts(job: Job, position: int) -> Row:
 class _Work(Memory):
     """The samples in flight, from their files to their rows."""
 
-    def __init__(self, job: Job, writer: Writer, record: str) -> None:
-        self.job, self.writer, self.store, self.record = job, writer, writer.store, record
+    def __init__(self, job: Job, writer: Writer, record: str, stored: dict[str, Row]) -> None:
+        self.job, self.writer, self.shelf, self.record = job, writer, writer.shelf, record
+        self.stored = stored  # the run's rows so far, by sample id
         self.rows: dict[int, Row] = {}  # begun, by position
         self.scores: dict[int, dict[str, Score]] = {}  # those that are stored for their maps
         self.mapped: list[int] = []  # the samples whose maps turn out to be stored
@@ -190,8 +189,15 @@ class _Work(Memory):
 
     def recall(self, metric: Metric, case: Case) -> list[Score | None]:
         for position in set(case.batch.index) - self.scores.keys():
-            self.scores[position] = read_scores(self.store, self.rows[position]["attribution"])
-        return [self.scores[p].get(self._key(metric, p)) for p in case.batch.index]
+            self.scores[position] = self.shelf.read_scores(self.rows[position]["attribution"])
+        return [self._known(metric, position) for position in case.batch.index]
+
+    def _known(self, metric: Metric, position: int) -> Score | None:
+        """From the map's scores, or else from the sample's row, which is all without maps."""
+        row = self.rows[position]
+        old = self.stored.get(row["sample_id"])
+        found = self.scores[position].get(self._key(metric, position))
+        return found or (_score_in(old, metric) if old and same_scores(old, row) else None)
 
     def keep(self, metric: Metric, case: Case, scores: list[Score]) -> None:
         self.writer.scores(
@@ -211,7 +217,7 @@ class _Work(Memory):
         try:
             row["content"] = digest(content := item.read())
             key = job.identity.map_key(content, job.target(item))
-            if unless_mapped and read_map(self.store, key):
+            if unless_mapped and self.shelf.read_map(key):
                 return row, None
             encoded = job.model.encoder(content)
             return row | {"attribution": key, "note": _joined(row["note"], encoded.note)}, encoded
@@ -246,7 +252,7 @@ class _Work(Memory):
         for batch in self._batches(self.mapped):
             parts = []
             for row in (self.rows[position] for position in batch.index):
-                if not (found := read_map(self.store, row["attribution"])):
+                if not (found := self.shelf.read_map(row["attribution"])):
                     raise DcapmError(f"{row['sample_id']} changed during the run. Repeat it.")
                 parts.append(found[0])
                 row["seconds"] = found[1]
@@ -283,6 +289,7 @@ class _Work(Memory):
             "scores": {},
             "run": job.run,
             "record": self.record,
+            "procedure": self.shelf.procedure,
             "weights": job.weights,
             "device": job.device.type,
             "target_rule": str(job.target_rule),

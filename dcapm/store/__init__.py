@@ -1,18 +1,20 @@
 """Results on disk (docs/results-store.md). Every file has a checksum, and is read through here."""
 
+import errno
 import json
 import sys
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from dcapm.errors import DcapmError, cause
 from dcapm.files import write, writing
 from dcapm.hashing import digest
 
-FORMAT = 2
+FORMAT = 3
 Read = TypeVar("Read")
 
 
@@ -30,35 +32,40 @@ class Store:
     def lock(self) -> Path:
         return self.folder / ".lock"
 
-    def read(self, path: Path, parse: Callable[[bytes], tuple[int, Read]]) -> Read | None:
+    def read(self, path: Path, parse: Callable[[BinaryIO], tuple[int, Read]]) -> Read | None:
         """None if there is no such file. `parse` gives its format and content, or raises."""
         try:
-            data = path.read_bytes()
+            file = path.open("rb")
         except FileNotFoundError:
             return None
         try:
-            version, content = parse(data)
+            with file:
+                version, content = parse(file)
         except (DcapmError, MemoryError):
             raise
         except Exception as error:  # each file format has its own errors
-            if not self.repairs:
-                raise DcapmError(f"{path} is damaged ({cause(error)}). Repeat its run.") from None
-            print(f"{path} is damaged, so it is computed again.", file=sys.stderr)
-            with writing(path):
-                path.with_name(f".{path.name}.damaged").write_bytes(data)
-                path.unlink(missing_ok=True)
+            if getattr(error, "errno", None) == errno.ESTALE:  # another machine has replaced it
+                return self.read(path, parse)
+            self.damaged(path, cause(error))
             return None
         if version > FORMAT:
             raise DcapmError(f"{path} has format {version}, which needs a newer dcapm.")
         return content
 
+    def damaged(self, path: Path, why: str) -> None:
+        if not self.repairs:
+            raise DcapmError(f"{path} is damaged ({why}). Repeat its run.") from None
+        print(f"{path} is damaged, so it is computed again.", file=sys.stderr)
+        with writing(path), suppress(FileNotFoundError):
+            path.replace(path.with_name(f".{path.name}.damaged"))
+
     def read_json(self, path: Path, *keys: str) -> dict[str, Any] | None:
         """`keys` must be in it: format 1 has no checksum to say that it is whole."""
 
-        def parse(data: bytes) -> tuple[int, dict[str, Any]]:
-            content = json.loads(data)
+        def parse(file: BinaryIO) -> tuple[int, dict[str, Any]]:
+            content = json.load(file)
             checksum, version = content.pop("checksum", None), content["format"]
-            if (checksum or version == FORMAT) and checksum != digest(json.dumps(content)):
+            if (checksum or 1 < version <= FORMAT) and checksum != digest(json.dumps(content)):
                 raise ValueError("its checksum does not match")
             if version <= FORMAT and (lacking := set(keys) - set(content)):
                 raise KeyError(*lacking)

@@ -2,7 +2,7 @@
 
 import io
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -24,8 +24,8 @@ def save_measured(store: Store, path: Path, record: dict[str, Any]) -> None:
 
 
 def read_measured(store: Store, path: Path) -> dict[str, Any] | None:
-    def parse(data: bytes) -> tuple[int, dict[str, Any]]:
-        return 1, dict(np.load(io.BytesIO(data), allow_pickle=False))
+    def parse(file: BinaryIO) -> tuple[int, dict[str, Any]]:
+        return 1, dict(np.load(file, allow_pickle=False))
 
     if not (record := store.read_json(path, "sources", "values")):
         return None

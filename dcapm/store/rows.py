@@ -2,9 +2,9 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -36,48 +36,63 @@ SCHEMA = pa.schema(
         "stop_reason": _TEXT,
         **dict.fromkeys(("score_start", "score_end", "gap", "seconds", *HEADLINES), _REAL),
         **dict.fromkeys((*NESTED, "label_name", "target_name", "group", "note"), _TEXT),
-        **dict.fromkeys(("run", "part", "record", "attribution", "content"), _TEXT),
+        **dict.fromkeys(("run", "part", "record", "attribution", "procedure", "content"), _TEXT),
         **dict.fromkeys(("weights", "dataset_fingerprint"), _TEXT),
         **dict.fromkeys(("scale", "precision", "device", "reference", "target_rule"), _TEXT),
         **dict.fromkeys(("seed", "revision", "dataset_size", "position", "format"), _WHOLE),
     }
 )
+COLUMNS = [name for name in SCHEMA.names if name not in HEADLINES]  # which `scores` repeats
 
 
 def row_files(store: Store) -> dict[str, list[Path]]:
     """By run. A file that is not named after one, and may hold many, is under ""."""
     files = defaultdict(list)
-    for path in sorted(store.folder.glob("rows/[!.]*.parquet")):
+    for path in sorted(store.folder.glob("rows/[!.]*.parquet"), key=str):
         files[path.stem.rpartition("-")[0]].append(path)
     return dict(files)
 
 
-def read_table(store: Store, files: Iterable[Path]) -> pa.Table:
+def read_table(
+    store: Store,
+    files: Iterable[Path],
+    columns: Collection[str] = SCHEMA.names,
+    runs: Collection[str] | None = None,
+) -> pa.Table:
+    """Only these columns are read from the disk, and only the row groups with any of `runs`."""
+    filters = None if runs is None else pc.field("run").isin(pa.array(runs, _TEXT))
+
     def read(path: Path) -> pa.Table | None:
-        def parse(data: bytes) -> tuple[int, pa.Table]:
-            file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
-            if "format" not in (table := file.read(use_threads=False)).column_names:
+        def parse(file: BinaryIO) -> tuple[int, pa.Table]:
+            if "format" not in (names := pq.read_schema(file).names):
                 raise DcapmError(f"{path} does not hold dcapm's rows. Move it out of that folder.")
+            table = pq.read_table(
+                file,
+                columns=[name for name in names if name in (*columns, "format")],
+                filters=filters,
+                use_threads=False,
+                pre_buffer=False,
+                page_checksum_verification=True,
+            )
             return pc.max(table["format"]).as_py() or FORMAT, table
 
         return store.read(path, parse)
 
     tables = [table for table in map(read, files) if table is not None]
-    # Format 1 has no `content` and no `gap`.
-    return pa.concat_tables([SCHEMA.empty_table(), *tables], promote_options="default")
+    # Earlier formats lack some columns.
+    empty = SCHEMA.empty_table().select(list(columns))
+    return pa.concat_tables([empty, *tables], promote_options="default")
 
 
 def as_rows(table: pa.Table) -> list[Row]:
-    rows = table.drop_columns(list(HEADLINES)).to_pylist()
+    rows = table.select(COLUMNS).to_pylist()
     return [row | {name: json.loads(row[name]) for name in NESTED} for row in rows]
 
 
 def as_frame(table: pa.Table) -> "pd.DataFrame":
     import pandas as pd
 
-    frame = table.drop_columns(list(HEADLINES)).to_pandas(
-        types_mapper={_WHOLE: pd.Int64Dtype()}.get
-    )
+    frame = table.select(COLUMNS).to_pandas(types_mapper={_WHOLE: pd.Int64Dtype()}.get)
     return frame.assign(**{name: list(map(json.loads, frame[name])) for name in NESTED})
 
 
@@ -103,10 +118,14 @@ def read_rows(store: Store, run: str) -> dict[str, Row]:
     return {row["sample_id"]: row for row in as_rows(table)}
 
 
+def same_scores(old: Row, new: Row) -> bool:
+    """A row that keeps its map and its label keeps its scores too."""
+    return all(old[name] == new.get(name) for name in ("attribution", "label"))
+
+
 def merged(old: Row | None, new: Row) -> Row:
-    """A row that keeps its map and its label keeps its other metrics too."""
-    same = old and all(old[name] == new.get(name) for name in ("attribution", "label"))
-    return new | {"scores": (old["scores"] if old and same else {}) | new["scores"]}
+    kept = old["scores"] if old and same_scores(old, new) else {}
+    return new | {"scores": kept | new["scores"]}
 
 
 def save_rows(

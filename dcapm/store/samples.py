@@ -8,7 +8,8 @@ from dcapm.files import locked
 from dcapm.hashing import digest, seeded
 from dcapm.store import Store
 
-# By sample id, in the dataset's order: the label's name, and a hash of the content.
+# By sample id, in the dataset's order: the label's name, a hash of the content, and a stamp of
+# the file that it was read from. Format 2 has no stamps.
 Samples = dict[str, list[str | None]]
 
 
@@ -27,7 +28,8 @@ def save_samples(store: Store, source: str, present: Samples) -> None:
         old = read_samples(store, source)
         known = {name: facts for part in old.values() for name, facts in part.items() if facts[1]}
         for name in known.keys() & present.keys():  # another process may have just added it
-            present[name][1] = present[name][1] or known[name][1]
+            if not present[name][1]:
+                present[name][1:] = known[name][1:]
         new = {"present": present, "gone": {n: f for n, f in known.items() if n not in present}}
         if new != old:
             store.write_json(_path(store, source), new)

@@ -2,21 +2,21 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any, Self
 
 from dcapm.batch import Maps
 from dcapm.files import Pace
 from dcapm.scores import Row
-from dcapm.store import Store
-from dcapm.store.maps import add_scores, save_map
+from dcapm.store.maps import Shelf
 from dcapm.store.rows import save_rows
 
 
 class Writer:
     """At most one write is under way. Leaving the context, for any reason, stores all it has."""
 
-    def __init__(self, store: Store, run: str) -> None:
-        self.store, self.run = store, run
+    def __init__(self, shelf: Shelf, run: str, keep_maps: bool = True) -> None:
+        self.shelf, self.run, self.keep_maps = shelf, run, keep_maps
         self._thread = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
         self._scores: dict[str, dict[str, Any]] = {}
@@ -33,24 +33,18 @@ class Writer:
             self._wait()
 
     def maps(self, keys: Sequence[str], found: Maps, seconds: Sequence[float]) -> None:
-        failed, found = found.failed.tolist(), found.to("cpu")
-
-        def save() -> None:
-            for key, one, own, lost in zip(keys, found.split(1), seconds, failed, strict=True):
-                if not lost:
-                    save_map(self.store, key, one, own)
-
-        self._start(save)
+        if self.keep_maps:
+            self._start(partial(self.shelf.save_maps, keys, found.to("cpu"), seconds))
 
     def scores(self, scores: Iterable[tuple[str, str, Any]]) -> None:
         """Each is a map's key, the score's own key, and the score. Quick metrics share a write."""
-        for key, name, score in scores:
+        for key, name, score in scores if self.keep_maps else ():
             self._scores.setdefault(key, {})[name] = score
         if self._scores_pace.due:
             self._send_scores()
 
     def rows(self, rows: list[Row]) -> None:
-        """Rows can wait, since a repeat rebuilds them from the stored maps and scores.
+        """Rows can wait, since a repeat rebuilds them from any stored maps and scores.
 
         Their files are rewritten whole, so doing it for every batch would take quadratic time.
         """
@@ -62,7 +56,7 @@ class Writer:
     def _send_scores(self) -> None:
         def save() -> None:
             with self._scores_pace:
-                add_scores(self.store, scores)
+                self.shelf.add_scores(scores)
 
         if scores := self._scores:
             self._start(save)
@@ -71,7 +65,7 @@ class Writer:
     def _send_rows(self) -> None:
         def save() -> None:
             with self._rows_pace:
-                save_rows(self.store, self.run, rows)
+                save_rows(self.shelf.store, self.run, rows)
 
         if rows := self._rows:
             self._start(save)

@@ -77,7 +77,7 @@ def _compact(row: Row) -> Row:
     for score in row["scores"].values():
         values = score["values"].items()
         score["values"] = {name: _short(v) for name, v in values if not isinstance(v, list)}
-    dropped = dict.fromkeys(("seconds", "attribution", "reason"))
+    dropped = dict.fromkeys(("seconds", "attribution", "procedure", "reason"))
     return {name: _short(value) for name, value in row.items()} | dropped
 
 

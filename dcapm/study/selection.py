@@ -15,7 +15,8 @@ from dcapm.study.stored import Stored
 
 # These select no runs.
 IGNORED = re.compile(
-    rf"({'|'.join(INCIDENTAL)}|metric(\.own\.(function|higher_is_better))?|hydra[./].*)$"
+    rf"({'|'.join(INCIDENTAL)}|keep_maps|hydra[./].*"
+    r"|metric(\.own\.(function|higher_is_better))?)$"
 )
 Given = Mapping[str, Sequence[Any]]  # a setting's values, of which a sweep has several
 
@@ -44,6 +45,24 @@ def settings_of(run: Run) -> dict[str, Any]:
     dataset = run.config.dataset
     where = contexts(run["scale"], dataset_kind(dataset), is_protocol(dataset))
     return flattened(select(vars(run.config), where)) | {group: run[group] for group in GROUPS}
+
+
+def candidates(stored: Stored, given: Given) -> list[str]:
+    """The runs whose records do not plainly differ. It is far quicker than `select_runs`."""
+
+    def differs(config: Mapping[str, Any], key: str, values: Sequence[Any]) -> bool:
+        if key in GROUPS:
+            return config[key]["name"] not in values
+        own = config["seed"] if key == "seed" else flattened({"method": config["method"]}).get(key)
+        numbers = all(isinstance(value, int | float) for value in (own, *values))
+        return numbers and own not in values
+
+    return [
+        name
+        for name in stored.names
+        if not (history := stored.history.get(name))
+        or not any(differs(history[0]["config"], *each) for each in given.items())
+    ]
 
 
 def select_runs(

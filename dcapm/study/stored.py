@@ -22,7 +22,7 @@ from dcapm.run.identity import source_of, specify
 from dcapm.scores import spread
 from dcapm.sources import module_of, name_of
 from dcapm.store import Store
-from dcapm.store.rows import as_frame, read_table, row_files
+from dcapm.store.rows import COLUMNS, as_frame, read_table, row_files
 from dcapm.store.samples import pool_of, read_samples
 
 Record = dict[str, Any]
@@ -41,8 +41,10 @@ class Stored:
         self.store, self.folder, self.fresh = Store(folder, repairs), folder, set(fresh)
         self.files = row_files(self.store)
         self.records: dict[str, Record] = {}
-        self.tables: dict[str, pa.Table] = {}
-        self.add(self.store.records(), read_table(self.store, self.files.pop("", [])))
+        self.tables: dict[str, pa.Table] = {}  # of the runs that have no files of their own
+        self.shared = self.files.pop("", [])
+        self._unread = set(pc.unique(read_table(self.store, self.shared, ["run"])["run"]).tolist())
+        self.add(self.store.records())
         self.measured: dict[str, list[Path]] = defaultdict(list)  # by name and key, newest first
         paths = (path for kind in ("measured", "panels") for path in folder.glob(f"{kind}/*.json"))
         for path in sorted(paths, key=lambda path: (-path.stat().st_mtime_ns, path)):
@@ -50,35 +52,59 @@ class Stored:
             for stem in {"-".join([*module, name, key]), f"{name}-{key}"}:
                 self.measured[stem].append(path)
 
-    def add(self, records: dict[str, Record], rows: pa.Table) -> None:
+    def add(self, records: dict[str, Record], rows: pa.Table | None = None) -> None:
         """Runs that have no files of their own."""
-        for name in pc.unique(rows["run"]).to_pylist():
-            self.tables[name] = rows.filter(pc.field("run") == name)
+        if rows is not None:
+            self._hold(rows)
         self.records = dict(sorted((self.records | records).items(), key=lambda r: -r[1]["time"]))
         self.history: dict[str, list[Record]] = defaultdict(list)  # by run, the newest first
         self.latest: dict[str, Any] = {}  # by topic, what the last run found
+        self._unsigned: dict[str, list[Record]] = defaultdict(list)  # by `_family`
         self._current: dict[str, pd.DataFrame] = {}
         self._samples: dict[str, Any] = {}
         for record in self.records.values():
             self.history[record["run"]].append(record)
             if "topics" not in record:
                 record |= _described(record)
-            self.latest = record["topics"] | record["news"] | self.latest
+            self._unsigned[_family(record)].append(record)
+            self._note(record["topics"] | record["news"])
+
+    def _note(self, facts: Mapping[str, Any]) -> None:
+        """Those of newer records come first."""
+        for topic, fact in facts.items():
+            self.latest.setdefault(topic, fact)
+
+    def _hold(self, rows: pa.Table) -> None:
+        for name in pc.unique(rows["run"]).to_pylist():
+            self.tables[name] = rows.filter(pc.field("run") == name)
+            self._unread.discard(name)
+
+    def fetch(self, names: Iterable[str]) -> None:
+        """Read these of the runs that share files, in one pass."""
+        if wanted := self._unread.intersection(names):
+            self._hold(read_table(self.store, self.shared, COLUMNS, sorted(wanted)))
 
     @property
     def names(self) -> list[str]:
         """Of the runs that have rows, the newest first."""
-        known = self.files.keys() | self.tables.keys()
+        known = self.files.keys() | self.tables.keys() | self._unread
         return [n for n in dict.fromkeys([*self.history, *sorted(known)]) if n in known]
 
     def last(self, name: str) -> Record:
         """The record of a run's last command. Empty if it is lost."""
-        return next(iter(self.history.get(name, ())), {})
+        if not (history := self.history.get(name)):
+            return {}
+        for record in self._unsigned.pop(_family(history[0]), ()):
+            record |= _signed(record)
+            self._note(record["topics"])
+        return history[0]
 
     def table(self, name: str) -> pa.Table:
-        if name not in self.tables:
-            self.tables[name] = read_table(self.store, self.files[name])
-        return self.tables[name]
+        if name in self._unread:
+            self.fetch(self._unread)
+        if name in self.tables:
+            return self.tables[name]
+        return read_table(self.store, self.files[name], COLUMNS)
 
     def superseded(self, name: str) -> str:
         """Why none of a run's rows are current, if so."""
@@ -111,7 +137,9 @@ class Stored:
             record["source"],
             next(filter(None, (r.get("pool") for r in self.history[record["run"]])), None),
         )
-        now = pd.DataFrame([present.get(n, [None] * 2) for n in rows["sample_id"]], columns=[0, 1])
+        now = pd.DataFrame(
+            [present.get(n, [None] * 2)[:2] for n in rows["sample_id"]], columns=[0, 1]
+        )
         numbers = self.latest.get(digest("labels", source, *rows["weights"][:1]), {})
         label = rows["label"].astype(float).fillna(-1)
         renumbered = rows["label_name"].map(numbers).astype(float).fillna(label) != label
@@ -166,10 +194,10 @@ class Stored:
         pairs = zip(rows["scores"], rows["weights"], strict=True)
         return [{n: s for n, s in each.items() if holds(n, s, weights)} for each, weights in pairs]
 
-    def current(self, name: str) -> pd.DataFrame:
-        """A run's current rows and scores, indexed by sample id."""
+    def current(self, name: str, marked: pd.DataFrame | None = None) -> pd.DataFrame:
+        """A run's current rows and scores, by sample id. `marked` spares reading them again."""
         if name not in self._current:
-            rows = self.marked(name).query("outdated_because == ''")
+            rows = (self.marked(name) if marked is None else marked).query("outdated_because == ''")
             rows = spread(rows.assign(scores=self.valid(rows)))
             self._current[name] = rows.set_index("sample_id", drop=False).rename_axis(None)
         return self._current[name]
@@ -190,29 +218,41 @@ def _described(record: Record) -> Record:
     codes = {
         path: ("its function has changed", code) for path, code in record.get("code", {}).items()
     }
-    topics, signature, revision = {}, None, None
+    topics = {}
     news = {source: dataset} | {
         digest("code", module_of(path)): code for path, code in codes.items()
     }
-    with suppress(DcapmError, ImportError):  # made with a choice that this version lacks
-        spec = specify(read_config(config), any_metric=True)
-        revision = spec.method.revision
-        training = spec.config.model["fine_tune"] and spec.config.dataset.get("training")
-        topics[digest(source, spec.config.model, training, spec.config.target_function)] = (
-            "the network has changed",
-            weights,
-        )
-        if path := spec.method.options.get("function"):
-            topics[digest("code", module_of(path))] = codes[path]
-        topics[digest(source, signature := spec.signature)] = REPLACED, record["run"]
+    with suppress(DcapmError):  # made with a setting that this version lacks
+        read = read_config(config)
+        training = read.model["fine_tune"] and read.dataset.get("training")
+        network = digest(source, read.model, training, read.target_function)
+        topics[network] = "the network has changed", weights
+    if (path := config["method"].get("function")) in codes:
+        topics[digest("code", module_of(path))] = codes[path]
     if own := config["metric"].get(OWN):
         used = record["revisions"][name_of(own["function"])]
         news[digest(own, weights)] = codes[own["function"]], used
     if labels := record.get("labels"):
         numbers = {name: -1 if number is None else number for name, number in labels.items()}
         news[digest("labels", source, weights)] = numbers
-    facts = {"source": source, "signature": signature, "revision": revision}
-    return facts | {"topics": topics, "news": news}
+    return {"source": source, "topics": topics, "news": news}
+
+
+def _family(record: Record) -> str:
+    """What all records share that can have one signature."""
+    return " ".join(record["config"][group]["name"] for group in ("dataset", "model", "method"))
+
+
+def _signed(record: Record) -> Record:
+    """The rest of `_described`, which loads the method and so waits until it is asked for."""
+    try:
+        spec = specify(read_config(record["config"]), any_metric=True)
+    except (DcapmError, ImportError):
+        return {"signature": None, "revision": None}
+    topics = record["topics"] | {
+        digest(record["source"], spec.signature): (REPLACED, record["run"])
+    }
+    return {"signature": spec.signature, "revision": spec.method.revision, "topics": topics}
 
 
 def every_row(stored: Stored, names: Iterable[str]) -> pd.DataFrame:

@@ -23,7 +23,7 @@ from dcapm.study.captions import network, setting, unverified
 from dcapm.study.report import SMOKE
 from dcapm.study.results import Missing, Results, is_scored, same_samples, scores
 from dcapm.study.runs import GROUPS, Run
-from dcapm.study.selection import IGNORED, Given, select_runs, settings_of, stored_run
+from dcapm.study.selection import IGNORED, Given, candidates, select_runs, settings_of, stored_run
 from dcapm.study.stored import GONE, Stored
 from dcapm.study.tables import QUANTITIES, Quantity, entry_of, stacked, tabulate, title_of
 
@@ -83,20 +83,31 @@ def sweep_entries(
     return entries, notes
 
 
-def _chosen(stored: Stored, given: Given, sweep: bool) -> tuple[list[Swept], list[str]]:
+def _selected(
+    stored: Stored, names: list[str], given: Given, sweep: bool
+) -> tuple[dict[str, Run], list[str]]:
     runs = {}
-    for name in stored.names:
+    for name in names:
         with suppress(DcapmError, OSError, ImportError):  # one of its choices is gone
             runs[name] = stored_run(stored, name)
     repeated = {stored.last(name).get("signature") for name in runs if not stored.superseded(name)}
     runs = {
         n: r for n, r in runs.items() if not stored.superseded(n) or r.signature not in repeated
     }
-    runs, absent = select_runs(runs, given, sweep) if runs else ({}, [])
+    return select_runs(runs, given, sweep) if runs else ({}, [])
+
+
+def _chosen(stored: Stored, given: Given, sweep: bool) -> tuple[list[Swept], list[str]]:
+    runs: dict[str, Run] = {}
+    with suppress(DcapmError):
+        runs, absent = _selected(stored, candidates(stored, given), given, sweep)
+    if not runs:  # the message says what is stored instead, which takes them all
+        runs, absent = _selected(stored, stored.names, given, sweep)
+    stored.fetch(runs)
     most = max(convert(int, each, "samples") for each in given.get("samples", [sys.maxsize]))
     chosen, notes = [], [f"Not stored: {word}." for word in absent]
     for name, run in runs.items():
-        marked, rows = stored.marked(name), stored.current(name)
+        rows = stored.current(name, marked := stored.marked(name))
         left = Counter(marked["outdated_because"][marked["position"] < most])
         notes += [
             f"Left out {count} rows, because {why}. To renew them: dcapm {run.arguments()}"

@@ -16,7 +16,7 @@ from dcapm.pipeline import assess
 from dcapm.run.job import Job
 from dcapm.scores import spread
 from dcapm.store import Store
-from dcapm.store.maps import load_attribution
+from dcapm.store.maps import stored_map
 from dcapm.store.rows import read_rows
 
 from .. import Run
@@ -54,7 +54,10 @@ def importance(job: Job, batch: Batch) -> Tensor:
 
 
 def stored_importance(job: Job, batch: Batch) -> Tensor:
-    """(N, F), from the run's stored maps. `batch` holds all its items; a failed map is empty."""
+    """(N, F), from the run's stored maps, if it kept them. A failed map is empty.
+
+    `batch` holds all the job's items.
+    """
     folder, power = job.config.output_dir, {"power": job.method.power}
     rows = read_rows(Store.at(folder), job.run)
     found = batch.inputs.new_zeros(len(batch), batch.features.count, dtype=torch.float64)
@@ -62,7 +65,9 @@ def stored_importance(job: Job, batch: Batch) -> Tensor:
         if item.id not in rows:
             raise DcapmError(f"{job.run} has no map of {item.id}. `dcapm tables` makes it.")
         if rows[item.id]["status"] == "ok":
-            attribution = load_attribution(rows[item.id] | power, folder)
+            if (attribution := stored_map(rows[item.id] | power, folder)) is None:
+                alone = batch_of(job, [item], job.target(item))
+                attribution = job.method.explain(job.net, alone).attribution[0]
             found[place] = batch.features.magnitude(attribution[None])[0]
     return found
 
