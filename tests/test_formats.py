@@ -1,4 +1,4 @@
-"""What a release stored must open in every later one. Never regenerate tests/format1 or 2."""
+"""What a release stored must open in every later one. Never regenerate tests/format*."""
 
 import json
 import os
@@ -14,7 +14,7 @@ import dcapm
 from dcapm.cli.tables import opened, paper
 from dcapm.models import mlp
 from dcapm.store import Store
-from dcapm.store.maps import read_scores
+from dcapm.store.maps import Shelf
 from dcapm.store.measured import read_measured
 from dcapm.study.report import build
 from tests.conftest import ROOT, save_photo
@@ -31,7 +31,7 @@ def test_rows_maps_and_scores_of_format_1_open():
     assert rows["missing"].str.startswith("dummy_consistency: no feature").all()
     found = dcapm.load_attribution(rows.iloc[0], STORE)
     assert found.tolist() == pytest.approx([14.3854, 7.3262, 0.1254], abs=1e-4)
-    assert len(read_scores(Store(STORE), rows["attribution"][0])) == 2
+    assert len(Shelf(Store(STORE), None).read_scores(rows["attribution"][0])) == 2
 
 
 def test_a_checkpoint_of_format_1_fits_its_network():
@@ -45,7 +45,7 @@ def test_a_checkpoint_of_format_1_fits_its_network():
 def test_a_newer_format_is_refused(tmp_path):
     path = next(shutil.copytree(STORE / "rows", tmp_path / "rows").iterdir())
     table = pq.read_table(path)
-    pq.write_table(table.drop_columns("format").append_column("format", [[3, 3]]), path)
+    pq.write_table(table.drop_columns("format").append_column("format", [[99, 99]]), path)
     with pytest.raises(dcapm.DcapmError, match="needs a newer dcapm"):
         dcapm.load_results(tmp_path)
 
@@ -142,7 +142,7 @@ def test_all_that_format_2_stored_opens():
     sums = [float(dcapm.load_attribution(row, SECOND).sum()) for _, row in rows.iterrows()]
     assert sums == pytest.approx([-0.5432, -0.2238, 0.0219, 0.1277, -4.5963, -6.3143], abs=1e-4)
     store = Store(SECOND)
-    assert {len(read_scores(store, key)) for key in rows["attribution"]} == {2}
+    assert {len(Shelf(store, None).read_scores(key)) for key in rows["attribution"]} == {2}
     assert len(store.records()) == 4
     values = read_measured(store, next(SECOND.glob("measured/*.json")))["values"]
     assert list(values["networks"]["accuracy"]) == [0.9875, 0.9905] and len(values) > 4

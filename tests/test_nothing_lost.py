@@ -156,7 +156,9 @@ def test_four_processes_train_one_model(tuning, tmp_path):
 def test_a_write_that_fails_is_named_and_spoils_nothing(many, tmp_path):
     Command(tmp_path, *many, "samples=4").end()
     before = stored(tmp_path)
-    text = Command(tmp_path, *many, file_size=8000).end(1).text  # maps fit, and rows do not
+    text = (
+        Command(tmp_path, *many, file_size=8000).end(1).text
+    )  # a batch's maps fit, and rows do not
     assert f"Could not write {tmp_path}/out/rows/" in text and "File too large" in text
     assert_same(stored(tmp_path), before)
     assert not list(tmp_path.rglob("*.partial"))
@@ -255,7 +257,7 @@ def test_one_wrong_bit_in_any_file_is_noticed_and_a_repeat_mends_it(
     before, (path,) = everything(), out.glob(f"{kind}/*")
     data = path.read_bytes()
     digit = re.search(rb'(?<="entropy": )\d|(?<="seed": )\d|$', data).start()
-    place = {"attributions/*": -100, "rows": data.find(b"folder"), "samples": data.find(b"png")}
+    place = {"attributions/*": 1000, "rows": data.find(b"folder"), "samples": data.find(b"png")}
     flip_a_bit(path, place.get(kind, digit))
     if kind == "scores/*":  # rows are rebuilt from them
         next(out.glob("rows/*")).unlink()

@@ -186,11 +186,13 @@ def test_damaged_files_are_named_and_rebuilt(run, small, results, work, tmp_path
     with pytest.raises(dcapm.DcapmError, match=f"{rows.name} is damaged"):
         results()
     rows.unlink()
-    next((tmp_path / "out").glob("attributions/*/*.safetensors")).write_bytes(b"cut")
+    (pack,) = (tmp_path / "out").glob("attributions/*/*.zip")
+    pack.write_bytes(b"cut")
     assert "computed again" in run(*small, *IG, "metric=entropy")
-    assert work() == (1, 0)
+    assert work() == (5, 0)
     assert results()["entropy"].equals(before)
-    next((tmp_path / "out").glob("attributions/*/*.safetensors")).write_bytes(b"cut")
+    (pack,) = (tmp_path / "out").glob("attributions/*/*.zip")
+    pack.write_bytes(pack.read_bytes()[:500] + b"cut" + pack.read_bytes()[503:])
     run(*small, *IG, "metric=entropy")
     assert work() == (1, 0)
 

@@ -58,7 +58,8 @@ class Packs:
                 self.refresh(*(entry.pack for entry in entries))  # it has just been merged
                 continue
             if not (damaged := {entry.pack for entry, data in found.items() if data is None}):
-                return [data for data in found.values() if data is not None]
+                # A merge that was cut short leaves an entry in two packs.
+                return list({e.name: data for e, data in found.items() if data}.values())
             if not self.store.repairs:
                 self.store.damaged(self.folder / min(damaged), "a checksum does not match")
             self._merge(lambda: damaged & self._packs.keys())

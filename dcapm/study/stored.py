@@ -60,6 +60,7 @@ class Stored:
         self.history: dict[str, list[Record]] = defaultdict(list)  # by run, the newest first
         self.latest: dict[str, Any] = {}  # by topic, what the last run found
         self._unsigned: dict[str, list[Record]] = defaultdict(list)  # by `_family`
+        self._newest: dict[tuple[str, str], str] = {}  # by source and signature, the last run
         self._current: dict[str, pd.DataFrame] = {}
         self._samples: dict[str, Any] = {}
         for record in self.records.values():
@@ -67,12 +68,8 @@ class Stored:
             if "topics" not in record:
                 record |= _described(record)
             self._unsigned[_family(record)].append(record)
-            self._note(record["topics"] | record["news"])
-
-    def _note(self, facts: Mapping[str, Any]) -> None:
-        """Those of newer records come first."""
-        for topic, fact in facts.items():
-            self.latest.setdefault(topic, fact)
+            for topic, fact in (record["topics"] | record["news"]).items():
+                self.latest.setdefault(topic, fact)
 
     def _hold(self, rows: pa.Table) -> None:
         for name in pc.unique(rows["run"]).to_pylist():
@@ -95,8 +92,9 @@ class Stored:
         if not (history := self.history.get(name)):
             return {}
         for record in self._unsigned.pop(_family(history[0]), ()):
-            record |= _signed(record)
-            self._note(record["topics"])
+            if "signature" not in record:
+                record |= _signed(record)
+            self._newest.setdefault((record["source"], record["signature"]), record["run"])
         return history[0]
 
     def table(self, name: str) -> pa.Table:
@@ -108,8 +106,12 @@ class Stored:
 
     def superseded(self, name: str) -> str:
         """Why none of a run's rows are current, if so."""
-        topics = self.last(name).get("topics", {})
-        return next((fact[0] for topic, fact in topics.items() if self.latest[topic] != fact), "")
+        record = self.last(name)
+        for topic, fact in record.get("topics", {}).items():
+            if self.latest[topic] != fact:
+                return str(fact[0])
+        signature = record.get("signature")
+        return REPLACED if signature and self._newest[record["source"], signature] != name else ""
 
     def marked(self, name: str) -> pd.DataFrame:
         """A run's rows, with why each is `outdated_because`, and their present positions."""
@@ -249,10 +251,7 @@ def _signed(record: Record) -> Record:
         spec = specify(read_config(record["config"]), any_metric=True)
     except (DcapmError, ImportError):
         return {"signature": None, "revision": None}
-    topics = record["topics"] | {
-        digest(record["source"], spec.signature): (REPLACED, record["run"])
-    }
-    return {"signature": spec.signature, "revision": spec.method.revision, "topics": topics}
+    return {"signature": spec.signature, "revision": spec.method.revision}
 
 
 def every_row(stored: Stored, names: Iterable[str]) -> pd.DataFrame:
