@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from dcapm.hashing import digest
 from dcapm.store import Store
 from dcapm.store.rows import as_table, write_table
 from dcapm.study.runs import Run, exactly
@@ -44,7 +45,7 @@ def made_up_rows(run: Run, samples: int) -> pa.Table:
             for metric, value in zip(run.spec.metrics, values, strict=True)
         }
         own = {"sample_id": str(position), "position": position, "scores": scores, "options": {}}
-        rows.append(shared | own)
+        rows.append(shared | own | {"content": digest(position)})
     return as_table(rows)
 
 

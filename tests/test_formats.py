@@ -152,3 +152,41 @@ def test_repeating_a_run_of_format_2_computes_nothing(own, run, work, tmp_path):
     shutil.copytree(SECOND, tmp_path / "out")
     assert "2 stored already" in run(*OWN, "method=ig", "samples=2", "target=1", "against=0")
     assert work() == (0, 0)
+
+
+THIRD = ROOT / "tests" / "format3"
+
+
+def test_all_that_format_3_stored_opens():
+    rows = dcapm.load_results(THIRD)
+    assert list(rows["entropy"][::2]) == pytest.approx([0.994457, 5.814442, 5.801533], abs=1e-6)
+    mapped = rows.query("method == 'ig' and ~outdated").to_dict("records")
+    found = [dcapm.load_attribution(row, THIRD) for row in mapped]
+    assert [each.shape for each in found] == [(128, 8)] * 2 + [(3, 8, 8)] * 2
+    sums = [float(each.abs().sum()) for each in found]
+    assert sums == pytest.approx([0.1981, 0.4300, 5.6814, 4.8182], abs=1e-4)
+    scores = [Shelf(Store(THIRD), r["procedure"]).read_scores(r["attribution"]) for r in mapped]
+    assert list(map(len, scores)) == [1, 1, 2, 2]
+
+
+def test_repeating_a_run_of_format_3_computes_nothing(own, run, work, tmp_path):
+    shutil.copytree(THIRD, tmp_path / "out")
+    for more in (["method=ig"], ["method=saliency", "keep_maps=false"]):
+        assert "2 stored already" in run(*OWN, "samples=2", *more)
+    assert work() == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("source", "more"), [(STORE / "own/demo", []), (SECOND, ["target=1", "against=0"]), (THIRD, [])]
+)
+def test_a_larger_run_reuses_the_maps_and_scores_of_each_format(
+    own, run, work, tmp_path, source, more
+):
+    out = shutil.copytree(source, tmp_path / "out")
+    run(*OWN, "method=ig", "samples=3", *more)
+    assert work() == (1, 2)
+    for path in out.glob("rows/*"):
+        path.unlink()
+    run(*OWN, "method=ig", "samples=3", *more)
+    rows = dcapm.load_results(out).to_dict("records")
+    assert work() == (0, 0) and [dcapm.load_attribution(r, out).any() for r in rows] == [True] * 3
