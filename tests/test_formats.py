@@ -16,9 +16,11 @@ from dcapm.models import mlp
 from dcapm.store import Store
 from dcapm.store.maps import Shelf
 from dcapm.store.measured import read_measured
+from dcapm.study.publish import publish
 from dcapm.study.report import build
 from tests.conftest import ROOT, save_photo
 from tests.test_published import assert_same_numbers, findings
+from tests.test_tables import store as add_run
 
 STORE = ROOT / "tests" / "format1"
 
@@ -190,3 +192,14 @@ def test_a_larger_run_reuses_the_maps_and_scores_of_each_format(
     run(*OWN, "method=ig", "samples=3", *more)
     rows = dcapm.load_results(out).to_dict("records")
     assert work() == (0, 0) and [dcapm.load_attribution(r, out).any() for r in rows] == [True] * 3
+
+
+def test_a_store_of_mixed_formats_is_published_whole(tmp_path):
+    out, chosen = shutil.copytree(STORE / "paper", tmp_path / "out"), paper(["squared", "table_13"])
+    for source in (SECOND, THIRD):
+        shutil.copytree(source, out, dirs_exist_ok=True)
+    new = add_run(out, chosen[1].runs("quick")[0], [1, 2, 3])
+    expected = findings(build(opened(out), chosen, "quick"))["numbers"]
+    publish(opened(out), opened(target := tmp_path / "published"), chosen)
+    assert_same_numbers(findings(build(opened(target), chosen, "quick"))["numbers"], expected)
+    assert expected["squared"] and new in opened(target).names

@@ -115,7 +115,7 @@ def test_padding_takes_no_room_and_comes_back(tmp_path, tokens):
     values = torch.zeros(1, 128, 768)
     values[:, :tokens] = torch.randn(tokens, 768)
     values[:, 1] = 0
-    Shelf(Store(tmp_path), "how").save_maps(["key"], maps(values, torch.ones(1)), [1.0])
+    Shelf(Store(tmp_path), "how").save_maps({"key": (maps(values, torch.ones(1)), 1.0)})
     (path,) = tmp_path.glob("attributions/how/*")
     assert path.stat().st_size < max(tokens, 1) * 768 * 4 + 1000
     row = {"status": "ok", "attribution": "key", "procedure": "how", "power": 1}

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -45,10 +45,9 @@ class Shelf:
     def _single(self, packs: Packs, key: str) -> Path:
         return packs.folder.with_name(key[:2]) / (key + packs.suffix)
 
-    def save_maps(self, keys: Sequence[str], found: Maps, seconds: Sequence[float]) -> None:
-        """All but those that failed."""
-        each = zip(keys, found.split(1), seconds, found.failed.tolist(), strict=True)
-        self.maps.add({key: _encoded(one, own) for key, one, own, lost in each if not lost})
+    def save_maps(self, found: Mapping[str, Timed]) -> None:
+        """By key."""
+        self.maps.add({key: _encoded(*each) for key, each in found.items()})
 
     def read_map(self, key: str) -> Timed | None:
         if packed := self.maps.read(key):

@@ -34,7 +34,9 @@ class Writer:
 
     def maps(self, keys: Sequence[str], found: Maps, seconds: Sequence[float]) -> None:
         if self.keep_maps:
-            self._start(partial(self.shelf.save_maps, keys, found.to("cpu"), seconds))
+            each = zip(keys, found.to("cpu").split(1), seconds, found.failed.tolist(), strict=True)
+            good = {key: (one, own) for key, one, own, failed in each if not failed}
+            self._start(partial(self.shelf.save_maps, good))
 
     def scores(self, scores: Iterable[tuple[str, str, Any]]) -> None:
         """Each is a map's key, the score's own key, and the score. Quick metrics share a write."""
