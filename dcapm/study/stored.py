@@ -102,7 +102,7 @@ class Stored:
             self.fetch(self._unread)
         if name in self.tables:
             return self.tables[name]
-        return read_table(self.store, self.files[name], COLUMNS)
+        return read_table(self.store, self.files.get(name, []), COLUMNS)
 
     def superseded(self, name: str) -> str:
         """Why none of a run's rows are current, if so."""
