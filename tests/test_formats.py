@@ -1,4 +1,4 @@
-"""What a release stored must open in every later one. Never regenerate tests/format1 or 2."""
+"""What a release stored must open in every later one. Never regenerate tests/format*."""
 
 import json
 import os
@@ -14,11 +14,13 @@ import dcapm
 from dcapm.cli.tables import opened, paper
 from dcapm.models import mlp
 from dcapm.store import Store
-from dcapm.store.maps import read_scores
+from dcapm.store.maps import Shelf
 from dcapm.store.measured import read_measured
+from dcapm.study.publish import publish
 from dcapm.study.report import build
 from tests.conftest import ROOT, save_photo
 from tests.test_published import assert_same_numbers, findings
+from tests.test_tables import store as add_run
 
 STORE = ROOT / "tests" / "format1"
 
@@ -31,7 +33,7 @@ def test_rows_maps_and_scores_of_format_1_open():
     assert rows["missing"].str.startswith("dummy_consistency: no feature").all()
     found = dcapm.load_attribution(rows.iloc[0], STORE)
     assert found.tolist() == pytest.approx([14.3854, 7.3262, 0.1254], abs=1e-4)
-    assert len(read_scores(Store(STORE), rows["attribution"][0])) == 2
+    assert len(Shelf(Store(STORE), None).read_scores(rows["attribution"][0])) == 2
 
 
 def test_a_checkpoint_of_format_1_fits_its_network():
@@ -45,7 +47,7 @@ def test_a_checkpoint_of_format_1_fits_its_network():
 def test_a_newer_format_is_refused(tmp_path):
     path = next(shutil.copytree(STORE / "rows", tmp_path / "rows").iterdir())
     table = pq.read_table(path)
-    pq.write_table(table.drop_columns("format").append_column("format", [[3, 3]]), path)
+    pq.write_table(table.drop_columns("format").append_column("format", [[99, 99]]), path)
     with pytest.raises(dcapm.DcapmError, match="needs a newer dcapm"):
         dcapm.load_results(tmp_path)
 
@@ -142,7 +144,7 @@ def test_all_that_format_2_stored_opens():
     sums = [float(dcapm.load_attribution(row, SECOND).sum()) for _, row in rows.iterrows()]
     assert sums == pytest.approx([-0.5432, -0.2238, 0.0219, 0.1277, -4.5963, -6.3143], abs=1e-4)
     store = Store(SECOND)
-    assert {len(read_scores(store, key)) for key in rows["attribution"]} == {2}
+    assert {len(Shelf(store, None).read_scores(key)) for key in rows["attribution"]} == {2}
     assert len(store.records()) == 4
     values = read_measured(store, next(SECOND.glob("measured/*.json")))["values"]
     assert list(values["networks"]["accuracy"]) == [0.9875, 0.9905] and len(values) > 4
@@ -152,3 +154,52 @@ def test_repeating_a_run_of_format_2_computes_nothing(own, run, work, tmp_path):
     shutil.copytree(SECOND, tmp_path / "out")
     assert "2 stored already" in run(*OWN, "method=ig", "samples=2", "target=1", "against=0")
     assert work() == (0, 0)
+
+
+THIRD = ROOT / "tests" / "format3"
+
+
+def test_all_that_format_3_stored_opens():
+    rows = dcapm.load_results(THIRD)
+    assert list(rows["entropy"][::2]) == pytest.approx([0.994457, 5.814442, 5.801533], abs=1e-6)
+    mapped = rows.query("method == 'ig' and ~outdated").to_dict("records")
+    found = [dcapm.load_attribution(row, THIRD) for row in mapped]
+    assert [each.shape for each in found] == [(128, 8)] * 2 + [(3, 8, 8)] * 2
+    sums = [float(each.abs().sum()) for each in found]
+    assert sums == pytest.approx([0.1981, 0.4300, 5.6814, 4.8182], abs=1e-4)
+    scores = [Shelf(Store(THIRD), r["procedure"]).read_scores(r["attribution"]) for r in mapped]
+    assert list(map(len, scores)) == [1, 1, 2, 2]
+
+
+def test_repeating_a_run_of_format_3_computes_nothing(own, run, work, tmp_path):
+    shutil.copytree(THIRD, tmp_path / "out")
+    for more in (["method=ig"], ["method=saliency", "keep_maps=false"]):
+        assert "2 stored already" in run(*OWN, "samples=2", *more)
+    assert work() == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("source", "more"), [(STORE / "own/demo", []), (SECOND, ["target=1", "against=0"]), (THIRD, [])]
+)
+def test_a_larger_run_reuses_the_maps_and_scores_of_each_format(
+    own, run, work, tmp_path, source, more
+):
+    out = shutil.copytree(source, tmp_path / "out")
+    run(*OWN, "method=ig", "samples=3", *more)
+    assert work() == (1, 2)
+    for path in out.glob("rows/*"):
+        path.unlink()
+    run(*OWN, "method=ig", "samples=3", *more)
+    rows = dcapm.load_results(out).to_dict("records")
+    assert work() == (0, 0) and [dcapm.load_attribution(r, out).any() for r in rows] == [True] * 3
+
+
+def test_a_store_of_mixed_formats_is_published_whole(tmp_path):
+    out, chosen = shutil.copytree(STORE / "paper", tmp_path / "out"), paper(["squared", "table_13"])
+    for source in (SECOND, THIRD):
+        shutil.copytree(source, out, dirs_exist_ok=True)
+    new = add_run(out, chosen[1].runs("quick")[0], [1, 2, 3])
+    expected = findings(build(opened(out), chosen, "quick"))["numbers"]
+    publish(opened(out), opened(target := tmp_path / "published"), chosen)
+    assert_same_numbers(findings(build(opened(target), chosen, "quick"))["numbers"], expected)
+    assert expected["squared"] and new in opened(target).names
