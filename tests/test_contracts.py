@@ -73,7 +73,16 @@ class Problem:
         inputs = self.inputs if row is None else self.alone(row)
         if self.kind != "text":
             options |= {"filler": torch.arange(inputs.shape[-1]) < 4, "redrawn": 1 - inputs}
-        return dcapm.evaluate(self.model, inputs, result, [metric], **options)
+        region = torch.zeros_like(result.attribution)
+        region = region[:, :, :1] if self.kind == "text" else region
+        along = region[..., 0] if self.kind == "text" else region
+        along[..., 2:7], along[..., 7] = 1, -1
+        if metric == "shapley_error" and self.kind == "text":  # it takes few features
+            options["reference"] = self.model.get_input_embeddings()(inputs).detach()
+            options["reference"][:, :5] = 0
+            result = result.attribution
+        small = {"patch": 3} if metric == "patch_diffid" else {}
+        return dcapm.evaluate(self.model, inputs, result, {metric: small}, region=region, **options)
 
     @contextmanager
     def untouched(self):
@@ -169,9 +178,11 @@ def test_a_metric_gives_finite_scores_that_do_not_depend_on_the_batch(name, kind
     assert isinstance(any_metrics(name, kind)[0].higher_is_better, bool)
 
 
-@pytest.mark.parametrize("name", sorted(set(metric_names()) - {"entropy", "filler_auc"}))
+@pytest.mark.parametrize(
+    "name", sorted(set(metric_names()) - {"entropy", "filler_auc", "localisation", "signs"})
+)
 def test_a_metric_that_runs_the_model_leaves_nothing_behind_after_an_exception(name):
-    problem = Problem("picture", "fullgrad")
+    problem = Problem("table") if name == "shapley_error" else Problem("picture", "fullgrad")
     result = problem.explain()
     problem.break_at_call(1)
     with problem.untouched(), pytest.raises(ZeroDivisionError):

@@ -197,6 +197,7 @@ def test_coco_local_and_downloaded(tmp_path, server, monkeypatch):
     assert listing(local.items) == listing(fetched.items)
     mask = fetched.items[0].objects()
     assert mask[2:6, 2:6].all() and mask[15:, 23].all() and mask.sum() == 21
+    assert (fetched.items[0].region()[None] == mask).all()
 
 
 def test_hub_datasets_fetch_one_split_of_one_commit_into_the_cache(tmp_path, server):

@@ -1,5 +1,7 @@
 defaults:
   - diffid
+  - patch_diffid
+  - single_deletion
   - insertion
   - deletion
   - road
@@ -11,6 +13,9 @@ defaults:
   - entropy
   - filler_auc
   - filler_shift
+  - localisation
+  - signs
+  - shapley_error
   - _self_
 
 only_those_that_apply: true

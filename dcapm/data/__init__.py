@@ -17,6 +17,13 @@ class Column(NamedTuple):
     categorical: bool
 
 
+class Words(NamedTuple):
+    """A mask over a text: each of these words, where it first stands."""
+
+    text: str
+    words: Sequence[str]
+
+
 class Planted(Protocol):
     """A real sample among filler that says nothing about its label."""
 
@@ -39,6 +46,8 @@ class Item:
     objects: Callable[[], Any] | None = None  # an (H, W) array that is true on annotated objects
     planted: Planted | None = None
     value: float | None = None  # in place of a label, the number to predict
+    # By label, a mask of what is known to speak for it. None stands for whatever is explained.
+    region: Callable[[], Mapping[int | None, Any]] | None = None
 
 
 @dataclass(frozen=True)
@@ -54,7 +63,7 @@ class Dataset:
     notes: list[str] = field(default_factory=list)  # shown in every output
     group_shares: Mapping[str, float] = field(default_factory=dict)  # in the full training set
     header: Sequence[Column] = ()  # of a user's table
-    held_out: Sequence[Item] = ()  # if `items` hold the training samples too, the others
+    held_out: Sequence[Item] = ()  # to validate on, if not `items`, which may hold training samples
     quantity: str = ""  # the name of the items' `value`
 
     @cached_property

@@ -13,6 +13,7 @@ from dcapm.data._sources import archive
 from dcapm.errors import DcapmError, cause
 
 KIND = "picture"
+HAS_REGION = True
 URL = "http://images.cocodataset.org"
 CHECKSUMS = {
     "zips/val2017.zip": "sha256:4f7e2ccb2866ec5041993c9cf2a952bbed69647b115d0f74da7ce8f4bef82f05",
@@ -43,10 +44,9 @@ def load(root: Path) -> Dataset:
             covered |= index.annToMask(annotation) > 0
         return covered
 
+    def item(name: str, photo: Any) -> Item:
+        read, mask = (photos / "val2017" / name).read_bytes, partial(objects, photo)
+        return Item(name, read, objects=mask, region=lambda: {None: mask()})
+
     records = {photo["file_name"]: photo for photo in index.imgs.values()}
-    return Dataset(
-        [
-            Item(name, (photos / "val2017" / name).read_bytes, objects=partial(objects, photo))
-            for name, photo in sorted(records.items())
-        ]
-    )
+    return Dataset([item(*record) for record in sorted(records.items())])

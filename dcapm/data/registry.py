@@ -26,9 +26,10 @@ def dataset_kind(conf: Mapping[str, Any]) -> Kind:
     return kind
 
 
-def has_filler(conf: Mapping[str, Any]) -> bool:
-    """Whether the dataset's items are `planted`, known without opening it."""
-    return getattr(_module(conf), "HAS_FILLER", False)
+def known_of(conf: Mapping[str, Any]) -> tuple[str, ...]:
+    """Which of the things that a metric `NEEDS` its items have, known without opening it."""
+    filler, region = (getattr(_module(conf), fact, False) for fact in ("HAS_FILLER", "HAS_REGION"))
+    return ("filler", "redrawn") * filler + ("region",) * region
 
 
 def _module(conf: Mapping[str, Any]) -> ModuleType:

@@ -13,11 +13,15 @@ def rank_correlation(batch: Batch, first: Tensor, second: Tensor, features: Tens
 
     Over elements, not channel sums, so that no increasing function of a map can change it.
     """
+    return spearman(batch.features.grouped(first), batch.features.grouped(second), features)
+
+
+def spearman(first: Tensor, second: Tensor, valid: Tensor) -> Tensor:
+    """Row by row, over the `valid` entries. Ties share their mean rank."""
     import pandas as pd
 
     found = []
-    grouped = (batch.features.grouped(part) for part in (first, second))
-    for one, other, chosen in zip(*grouped, features, strict=True):
+    for one, other, chosen in zip(first, second, valid, strict=True):
         pair = torch.stack([one[chosen].flatten(), other[chosen].flatten()], 1).cpu()
         finite = pair.isfinite().all()
         found.append(pd.DataFrame(pair.numpy()).corr("spearman").iat[0, 1] if finite else math.nan)

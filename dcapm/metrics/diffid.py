@@ -10,12 +10,14 @@ from dcapm.batch import NO_LABEL
 from dcapm.errors import DcapmError
 from dcapm.features import Features, blur, per_sample, whole
 from dcapm.metrics import Case, Column, column
+from dcapm.metrics._groups import patches, summed
 from dcapm.metrics._removal import both_orders, no_classes, respond
 from dcapm.objective import pick, reading
-from dcapm.options import Fraction
+from dcapm.options import Count, Fraction
 
 REVISION = 1
 HIGHER_IS_BETTER = True
+LATER = ("patch", "ranking")
 
 
 def check(features: type[Features], options: Mapping[str, Any]) -> None:
@@ -24,15 +26,27 @@ def check(features: type[Features], options: Mapping[str, Any]) -> None:
 
 
 def score(
-    case: Case, *, fill: Literal["mean", "blur", "reference"], fractions: list[Fraction]
+    case: Case,
+    *,
+    fill: Literal["mean", "blur", "reference"],
+    fractions: list[Fraction],
+    patch: Count = 1,
+    ranking: Literal["magnitude", "signed"] = "magnitude",
 ) -> dict[str, Column]:
     batch, features = case.batch, case.batch.features
-    turns = both_orders(case, features.magnitude(case.maps.attribution))
-    # The official code counts a picture's elements, so the last pixel may lose only some channels.
-    parts = features.colours
+    values = (features.signed if ranking == "signed" else features.magnitude)(case.maps.attribution)
+    if patch > 1 and features.spatial:
+        group = patches(features, patch).to(values.device)
+        values, parts = summed(values, group), 1
+        removable = torch.ones_like(values, dtype=torch.bool)
+        turns = both_orders(case.replace(batch=batch.replace(removable=removable)), values)
+        turns = turns[:, :, group]
+    else:
+        # The official code counts elements, so the last pixel may lose only some channels.
+        turns, removable, parts = both_orders(case, values), batch.removable, features.colours
     channel = torch.arange(parts, device=turns.device).view(-1, *[1] * (len(features.shape) - 1))
     shares = torch.tensor(fractions, dtype=torch.float64, device=turns.device)
-    counts = whole(shares, parts * batch.removable.sum(1, keepdim=True))
+    counts = whole(shares, parts * removable.sum(1, keepdim=True))
     filler = blur(batch.inputs) if fill == "blur" else batch.reference
 
     def perturb(rows: Tensor, variant: Tensor) -> Tensor:
@@ -52,9 +66,10 @@ def score(
     whole_logits = case.net.logits(batch.inputs, batch.context).double()
     clean = pick(whole_logits, batch.target)
     if not case.net.competing(batch):
-        # Features are ranked by size, and a large one may have pushed such an output either way.
-        read = reading(whole_logits, batch.target, case.net.output)
-        logit, probability = -(logit - clean[:, None]).abs(), -(probability - read[:, None]).abs()
+        if ranking == "magnitude":  # a large feature may have pushed such an output either way
+            read = reading(whole_logits, batch.target, case.net.output)
+            logit = -(logit - clean[:, None]).abs()
+            probability = -(probability - read[:, None]).abs()
         clean = clean.abs()
     right = (predicted == batch.label[:, None]).double()
     few = ("there are too few features to remove any", counts.amax(1) == 0)

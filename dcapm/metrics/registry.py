@@ -11,8 +11,12 @@ from dcapm.options import OWN, checked, choices, read_conf, select
 from dcapm.scores import RESERVED
 from dcapm.sources import name_of
 
-PRESETS = ("paper", "all", "none")
-PLANTED = ("filler", "redrawn")  # what a batch may know of its dummies
+PRESETS = ("paper", "trusted", "all", "none")
+PLANTED = ("filler", "redrawn", "region")  # what a batch may know of its features
+WHERE_KNOWN = {
+    "filler": "which features are dummies. Use dataset=planted or dataset=planted_table",
+    "region": "where the evidence lies. Use dataset=grid, shortcut, mixed or coco",
+}
 Wanted = str | Callable[..., Any] | Iterable[Any] | Mapping[Any, Any]
 
 
@@ -64,10 +68,11 @@ def load_metrics(
             elif skip_inapplicable or key in PRESETS:
                 continue
             elif kind in _facts(name).get("KINDS", KINDS):
-                arguments = " and ".join(f"{need}=" for need in _facts(name)["NEEDS"])
+                needs = _facts(name)["NEEDS"]
+                arguments = " and ".join(f"{need}=" for need in needs)
                 raise DcapmError(
-                    f"{name} needs to know which features are dummies. Use dataset=planted or "
-                    f"dataset=planted_table, or in Python pass {arguments} to evaluate."
+                    f"{name} needs to know {WHERE_KNOWN[needs[0]]}, or in Python pass {arguments} "
+                    "to evaluate."
                 )
             else:
                 others = ", ".join(filter(applies, metric_names()))
@@ -89,12 +94,17 @@ def _loaded(
     )
     if "check" in facts:
         facts["check"](KINDS[kind], options)
+    varied = options.keys() != usual.keys() if choice == OWN else options != usual
+    # An option that came later counts only where it is set, so that earlier names and keys stay.
+    for option in facts.get("LATER", ()):
+        if options[option] == facts["score"].__kwdefaults__[option]:
+            del options[option]
     return Metric(
         name,
         choice,
         facts["REVISION"],
         options,
-        options.keys() != usual.keys() if choice == OWN else options != usual,
+        varied,
         facts["score"],
         options.get("higher_is_better", facts.get("HIGHER_IS_BETTER")),
         facts.get("NEEDS", ()),

@@ -1,6 +1,7 @@
 """From a sample's content to the tensors that a network takes."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -143,6 +144,17 @@ class TextEncoder(Encoder):
 
     def reference(self, training: Callable[[], Tensor]) -> Tensor:
         return torch.zeros(())
+
+    def features(self, mask: Any) -> Tensor:
+        """A word's tokens are those that it adds to the text before it."""
+        text, words = mask
+        places = (torch.as_tensor(self(text).special_tokens_mask) == 0).nonzero()[:, 0]
+        marked = torch.zeros(self.max_tokens, dtype=torch.bool)
+        for word in words:
+            before = re.split(rf"\b{re.escape(word)}\b", text)[0]
+            start, end = (len(self.tokenizer.tokenize(t)) for t in (before.rstrip(), before + word))
+            marked[places[start:end]] = True
+        return marked
 
     def length(self, read: Callable[[], Any]) -> int:
         return len(read())

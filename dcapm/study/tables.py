@@ -34,7 +34,8 @@ TITLES = {
     **{"inception_v3": "InceptionV3", "bert": "BERT-Base", "bert_large": "BERT-Large"},
     **{"distilbert": "DistilBERT", "mlp": "MLP", "imagenet": "ImageNet", "imdb": "IMDB"},
     **{"oxford_pet": "Oxford-Pet", "coco": "COCO", "twomoons": "TwoMoons", "csv": "CSV"},
-    **{"unsigned_ig": "Unsigned IG"},
+    **{"unsigned_ig": "Unsigned IG", "libra_fullgrad": "Libra FullGrad+", "minilm": "MiniLM"},
+    **{"patch_diffid": "Patch DiffID", "contrast": "Centre x contrast", "signs": "Right signs"},
 }
 
 
@@ -51,6 +52,7 @@ QUANTITIES = {
     "diffid_logit": Quantity("DiffID on logits", True),
     "diffid_accuracy": Quantity("DiffID on accuracy", True),
     "diffid_blur": Quantity("DiffID, blur fill", True),
+    "localisation_rank": Quantity("Localisation by rank", True),
     "seconds": Quantity("Seconds", False),
     "steps": Quantity("Steps", None),
 }

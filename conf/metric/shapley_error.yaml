@@ -1,0 +1,1 @@
+shapley_error: {}
