@@ -12,12 +12,12 @@ defaults:
 scale: quick  # smoke, quick or paper
 samples: {default: 8, smoke: 2, paper: 500}
 seed: 42
-target: predicted  # or label, or a class's number or name
+target: null  # predicted (in a grid, label), or a class's number or name
 against: null  # a second class, whose output is taken from the target's
 target_function: null  # or package.module:name, from the model's outputs to one number per input
 labels: null  # the model's class for the data's, as in {neg:NEGATIVE}; or numbers, or order
 # paper: black, zero embeddings or each feature's minimum. zero: for pictures, the mean colour.
-reference: auto  # neutral for your own texts, mean for your own table, and otherwise paper
+reference: auto  # neutral for texts other than IMDB, mean for your own table, and otherwise paper
 output: null  # softmax, sigmoid or value, if the checkpoint or the dataset's classes do not say
 pool_size: {default: 200, smoke: 8, paper: 1000}  # training inputs for eg, rfa and lpi
 

@@ -21,6 +21,7 @@ from dcapm.network.devices import workplace
 from dcapm.objective import Output, agree, centred, pick
 from dcapm.options import Seed, convert
 from dcapm.pipeline import assess
+from dcapm.regions import with_region
 from dcapm.result import Result
 from dcapm.scores import Row, score_columns
 from dcapm.sources import open_parameters
@@ -128,6 +129,7 @@ def evaluate(
     kind: Kind | None = None,
     filler: Tensor | None = None,
     redrawn: Tensor | None = None,
+    region: Tensor | None = None,
     seed: int | None = None,
     batch_size: int | Literal["auto"] = "auto",
 ) -> "pd.DataFrame":
@@ -136,7 +138,8 @@ def evaluate(
     `result` is what `explain` returned, or a tensor of maps for `target` from any tool. `metrics`
     are names and functions, or a mapping from those to options. An undefined score is NaN, and the
     column `missing` says why. What was passed to `explain` need not be passed again. `filler` is
-    true on features known to be dummies, and `redrawn` is `inputs` with others there.
+    true on features known to be dummies, and `redrawn` is `inputs` with others there. `region` is
+    1 on the known evidence for the explained class, and -1 on any against it.
     """
     import pandas as pd
 
@@ -166,7 +169,7 @@ def evaluate(
             _require_same_inputs(caller.given, ours.inputs)
             if isinstance(inputs, Mapping) and attention_mask is None:
                 _require_same_mask(inputs.get("attention_mask"), ours.extras["attention_mask"])
-        shared = shared_by(caller, metrics, target, reference, seed, filler, redrawn)
+        shared = shared_by(caller, metrics, target, reference, seed, filler, redrawn, region)
         rows = shared.rows(result)
     columns = [{"status": row["status"]} | score_columns(row["scores"]) for row in rows]
     return pd.DataFrame(columns).drop(columns="reasons")
@@ -204,9 +207,10 @@ class Shared(NamedTuple):
 def shared_by(
     caller: Caller, metrics: Wanted, target: Target, reference: Any, seed: Any, *planted: Any
 ) -> Shared:
-    """`planted` are the filler and the redrawn inputs."""
+    """`planted` are the filler, the redrawn inputs and the region."""
     batch = caller.batch(target, reference, convert(Seed, 42 if seed is None else seed, "seed"))
-    batch = with_filler(batch, *(caller.ours(each, maps=True) for each in planted))
+    filler, redrawn, region = (caller.ours(each, maps=True) for each in planted)
+    batch = with_region(with_filler(batch, filler, redrawn), region)
     known = [name for name in PLANTED if getattr(batch, name) is not None]
     return Shared(caller, batch, load_metrics(metrics, caller.kind, known=known), reference)
 

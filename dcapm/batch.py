@@ -178,6 +178,7 @@ class Batch(Rows):
     origin: Tensor | None = None  # the method's reference, if the metrics have another
     filler: Tensor | None = None  # (N, F): true for features that are known to be dummies
     redrawn: Tensor | None = None  # the inputs, with other values in those
+    region: Tensor | None = None  # (N, F): the class that a feature is known to speak for
 
     @property
     def attention_mask(self) -> Tensor | None:

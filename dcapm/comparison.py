@@ -56,6 +56,7 @@ def compare(
     reference: Tensor | float | None = None,
     filler: Tensor | None = None,
     redrawn: Tensor | None = None,
+    region: Tensor | None = None,
     seed: int = 42,
     precision: Literal["fp32", "mixed"] = "fp32",
     batch_size: int | Literal["auto"] = "auto",
@@ -72,7 +73,7 @@ def compare(
     with opened(model, inputs, target, extras, precision, batch_size) as caller:
         # All are looked up first, so that a wrong name costs no work.
         entries = {label: _entry(caller, each) for label, each in _labelled(methods).items()}
-        shared = shared_by(caller, metrics, target, reference, seed, filler, redrawn)
+        shared = shared_by(caller, metrics, target, reference, seed, filler, redrawn, region)
         for label, entry in entries.items():
             try:
                 rows = shared.rows(*entry)

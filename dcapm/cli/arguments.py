@@ -16,7 +16,8 @@ from dcapm.errors import DcapmError, suggestion, unknown
 from dcapm.options import CONF, GROUPS, OWN, choices, flattened, read_conf
 from dcapm.run.config import Config, read_config
 
-COLUMNS = ("diffid_logit", "diffid_accuracy", "seconds", "steps")  # `metric=` of a table
+# What `metric=` of a table may name besides metrics.
+COLUMNS = ("diffid_logit", "diffid_accuracy", "localisation_rank", "seconds", "steps")
 VERBATIM = (
     *("data_dir", "output_dir", "dataset.path", "dataset.text_column", "dataset.label_column"),
     *("model.checkpoint", "model.weights", "labels"),

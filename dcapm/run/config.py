@@ -79,8 +79,10 @@ def read_config(values: dict[str, Any]) -> Config:
     settled = {key: v if key in later else select(v, scale) for key, v in values.items()}
     if (labels := values.get("labels")) is not None:  # a YAML file gives a mapping
         settled["labels"] = as_typed(labels)
+    if settled.get("target") is None:  # a grid's prediction is any of its four classes
+        settled["target"] = "label" if settled["dataset"].get("name") == "grid" else "predicted"
     if settled.get("reference") == "auto":
-        own = {"csv": "neutral", "table": "mean"}
+        own = {"csv": "neutral", "mixed": "neutral", "shortcut": "neutral", "table": "mean"}
         settled["reference"] = own.get(settled["dataset"].get("name"), "paper")
     for group, key in PATHS:  # so that a record means the same in every working folder
         given = (settled.get(group) or {}).get(key)

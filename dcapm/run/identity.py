@@ -12,7 +12,7 @@ from typing import Any
 
 from torch import Tensor
 
-from dcapm.data.registry import dataset_kind, has_filler
+from dcapm.data.registry import dataset_kind, known_of
 from dcapm.errors import DcapmError
 from dcapm.features import KINDS, Features, Kind
 from dcapm.hashing import digest
@@ -82,7 +82,7 @@ def specify(config: Config, any_metric: bool = False) -> Spec:
     if config.reference == "mean" and KINDS[kind] is not Features:
         raise DcapmError("reference=mean is each column's, so it is for tables. Use paper or zero.")
     skip = (wanted := dict(wanted)).pop("only_those_that_apply", False)
-    known = PLANTED if any_metric or has_filler(config.dataset) else ()
+    known = PLANTED if any_metric else known_of(config.dataset)
     metrics = load_metrics(wanted, kind, config.scale, skip, known, is_protocol(config.dataset))
     return Spec(config, kind, method, metrics)
 

@@ -22,6 +22,7 @@ from dcapm.models.encoders import Encoded, stack
 from dcapm.models.labels import match_classes, numbers, unmatched
 from dcapm.models.training import encoded
 from dcapm.names import number_of
+from dcapm.regions import EXPLAINED, joined
 from dcapm.run.config import Config, given_labels
 from dcapm.run.identity import Identity, Spec, source_of
 
@@ -192,6 +193,16 @@ class Job:
             raise DcapmError("target=label, and the sample's label is the class of against=")
         return self.label(item) if self.target_rule == "label" else None
 
+    def _masks(self, item: Item) -> dict[int, Tensor]:
+        """Of its region, by the model's class. A single logit is class 0, and says yes."""
+        binary, masks = len(self.answers) > len(self.model.classes), {}
+        for label, mask in (item.region() if item.region else {}).items():
+            if label is None:
+                masks[EXPLAINED] = self.model.encoder.features(mask)
+            elif (number := self.labels[label]) is not None:
+                masks[1 - number if binary else number] = self.model.encoder.features(mask)
+        return masks
+
     def setting(self, trace: bool = False, progress: Callable[[float], object] = float) -> Setting:
         normalisation = self.model.encoder.normalisation
         return Setting(self.config.seed, normalisation, self.pool, trace, progress)
@@ -213,6 +224,9 @@ class Job:
         if self.net.function and not self._separate:
             check_separate(self.net, batch)
             self._separate = True
+        if items and any("region" in metric.needs for metric in self.spec.metrics):
+            regions = [joined(self._masks(item), batch.features.count) for item in items]
+            batch.region = torch.stack(regions).to(batch.target.device)
         sources = [item.planted for item in items if item.planted]
         if not sources or not any(metric.needs for metric in self.spec.metrics):
             return batch
