@@ -73,14 +73,12 @@ class Problem:
         inputs = self.inputs if row is None else self.alone(row)
         if self.kind != "text":
             options |= {"filler": torch.arange(inputs.shape[-1]) < 4, "redrawn": 1 - inputs}
-        region = torch.zeros_like(result.attribution)
-        region = region[:, :, :1] if self.kind == "text" else region
-        along = region[..., 0] if self.kind == "text" else region
-        along[..., 2:7], along[..., 7] = 1, -1
+        region = torch.zeros(inputs.shape)
+        region[..., 2:7], region[..., 7] = 1, -1
         if metric == "shapley_error" and self.kind == "text":  # it takes few features
             options["reference"] = self.model.get_input_embeddings()(inputs).detach()
             options["reference"][:, :5] = 0
-            result = result.attribution
+            result, options["attention_mask"] = result.attribution, result.extras["attention_mask"]
         small = {"patch": 3} if metric == "patch_diffid" else {}
         return dcapm.evaluate(self.model, inputs, result, {metric: small}, region=region, **options)
 

@@ -62,6 +62,7 @@ def load(
         source.classes,
         (lambda: grids(source.training_items())) if source.training else None,
         variant=f"{side} {REVISION}",
+        notes=["A grid shows four classes, so its label is often not the prediction."],
     )
 
 
