@@ -1,4 +1,4 @@
 patch_diffid:  # as in diffid
   fill: {default: mean, protocol: mean, table: reference, signal: reference}
   fractions: {default: [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9], smoke: [0.3, 0.7]}
-  patch: 16
+  patch: {default: 16, smoke: 4}

@@ -73,7 +73,7 @@ def _probabilities(
     key = digest(checkpoint, side, [digest(photo.read(), photo.label) for photo in photos])
     path = cache_dir() / "grids" / f"{key[:16]}.json"
     if not path.exists():
-        model = timm.load(KIND, None, checkpoint=checkpoint, size=side)
+        model = timm.load("picture", None, checkpoint=checkpoint, size=side)
         if None in (numbers := match_classes(source, model.classes)):
             raise DcapmError(f"dataset.chosen_by: {checkpoint} lacks some of ImageNet's classes.")
         net, found = Classifier(model.network.eval().requires_grad_(False)), []

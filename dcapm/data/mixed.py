@@ -40,6 +40,6 @@ def _sentences(split: str) -> list[Item]:
     for number, (bad, good, step) in enumerate(product(*WORDS[split], (1, -1))):
         things = seeded(THINGS, name := f"{split}/{number}")
         text = TEMPLATES[number % len(TEMPLATES)].format(*(bad, good)[::step], *things)
-        region = partial(dict, {0: Words(text, [bad]), 1: Words(text, [good])})
-        items.append(Item(name, partial(str, text), region=region))
+        region: dict[int | None, Words] = {0: Words(text, [bad]), 1: Words(text, [good])}
+        items.append(Item(name, partial(str, text), region=region.copy))
     return items

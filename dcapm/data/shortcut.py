@@ -56,8 +56,8 @@ def _planted(reviews: list[Item], count: int, words: int, contrary: bool) -> lis
         if group == "half a pair":
             items.append(Item(review.id, read, review.label, group))
         else:
-            region = partial(dict, {says: Words(text, planted)})
-            items.append(Item(review.id, read, says, group, region=region))
+            region: dict[int | None, Words] = {says: Words(text, planted)}
+            items.append(Item(review.id, read, says, group, region=region.copy))
     return items
 
 
