@@ -13,7 +13,7 @@ RESERVED = (
     *("reason", "steps", "seconds", "stop_reason", "score_start", "score_end", "options", "scores"),
     *("label_name", "target_name", "group", "note", "run", "part", "record", "attribution", "seed"),
     *("content", "weights", "scale", "precision", "device", "reference", "revision", "position"),
-    *("gap", "format", "power", "missing", "reasons", "outdated", "data_source"),
+    *("gap", "format", "power", "missing", "reasons", "outdated", "data_source", "procedure"),
 )
 
 

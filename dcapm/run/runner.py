@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import sys
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -262,10 +261,10 @@ class _Work(Memory):
         """New maps, each stored as it ends. A sample's time is its share of the passes so far."""
         net, method = self.job.net, self.job.method
         seconds = passes = 0.0
-        clock, count = time.perf_counter(), net.passes
+        clock, count = self.job.clock(), net.passes
         for batch, found in method.stream(net, self._batches(positions, unless_mapped=True)):
             steps = found.steps.tolist()  # waits for the device, as the clock must
-            elapsed = time.perf_counter() - clock
+            elapsed = self.job.clock() - clock
             seconds, passes = seconds + elapsed, passes + net.passes - count
             rows = [self.rows[position] for position in batch.index]
             for row, taken in zip(rows, steps, strict=True):
@@ -273,7 +272,7 @@ class _Work(Memory):
                 row["seconds"] = own if method.streams else elapsed / len(batch)
             self.writer.maps([r["attribution"] for r in rows], found, [r["seconds"] for r in rows])
             yield batch, found
-            clock, count = time.perf_counter(), net.passes
+            clock, count = self.job.clock(), net.passes
 
     def _begin(self, position: int) -> Row:
         """What is known of a sample's row before its file is read."""
