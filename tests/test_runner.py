@@ -186,21 +186,25 @@ def test_damaged_files_are_named_and_rebuilt(run, small, results, work, tmp_path
     with pytest.raises(dcapm.DcapmError, match=f"{rows.name} is damaged"):
         results()
     rows.unlink()
-    next((tmp_path / "out").glob("attributions/*/*.safetensors")).write_bytes(b"cut")
+    (pack,) = (tmp_path / "out").glob("attributions/*/*.zip")
+    pack.write_bytes(b"cut")
     assert "computed again" in run(*small, *IG, "metric=entropy")
-    assert work() == (1, 0)
+    assert work() == (5, 0)
     assert results()["entropy"].equals(before)
-    next((tmp_path / "out").glob("attributions/*/*.safetensors")).write_bytes(b"cut")
+    (pack,) = (tmp_path / "out").glob("attributions/*/*.zip")
+    pack.write_bytes(pack.read_bytes()[:500] + b"cut" + pack.read_bytes()[503:])
     run(*small, *IG, "metric=entropy")
     assert work() == (1, 0)
 
 
 def test_every_method_and_metric_runs_in_one_sweep(run, small, results, monkeypatch):
     monkeypatch.setattr("dcapm.report.sheet.save_sheet", lambda *_: None)
-    text = run("-m", *small, "method=glob(*)", "metric=all", "scale=smoke")
+    methods = "method=glob(*,exclude=libra_fullgrad)"  # which needs a transformer
+    text = run("-m", *small, methods, "metric=all", "scale=smoke")
     assert "dga (reimplemented, unverified)" in text
     rows = results()
-    assert rows.groupby("method").size().to_dict() == dict.fromkeys(choices("method"), 2)
+    expected = set(choices("method")) - {"libra_fullgrad"}
+    assert rows.groupby("method").size().to_dict() == dict.fromkeys(expected, 2)
     assert rows[[metric.name for metric in load_metrics("all", "picture")]].notna().any().all()
 
 

@@ -1,7 +1,8 @@
 """Numbers that rows do not hold: taken once from prepared jobs, and stored by content."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dcapm.hashing import digest
@@ -26,8 +27,8 @@ class Measure:
     runs: Sequence[Run]
     revision: int = 1  # raise it when the function comes to give other numbers
     private: bool = False  # it holds photos, reviews or maps of them, so it is never published
-    seconds: float = 10  # roughly, on two cores at scale=quick
-    timed: bool = False  # its numbers belong to the machine, so each machine takes its own
+    # Each machine takes its own. Plans read its frame `times`, with `seconds` and `steps`.
+    timed: bool = False
 
     @property
     def name(self) -> str:
@@ -41,6 +42,9 @@ class Measure:
         key = digest(self.revision, revisions, [run.signature for run in self.runs])
         return f"{self.name}-{key[:10]}"
 
+    def over(self, defaults: Mapping[str, Any]) -> "Measure":
+        return replace(self, runs=[run.over(defaults) for run in self.runs])
+
     def take(self, jobs: list[Job], stored: Stored) -> None:
         """Measure and store, unless that has been done."""
         store, sources = stored.store, [_source(job) for job in jobs]
@@ -53,7 +57,10 @@ class Measure:
                 return path.touch()  # of measures that are equally large, the newest is shown
         path = store.folder / ("panels" if self.private else "measured") / f"{self.stem}-{key}.json"
         record = {"sources": sources, "runs": [job.run for job in jobs]}
-        save_measured(store, path, record | {"values": self.function(*jobs)})
+        start, values = time.perf_counter(), self.function(*jobs)
+        save_measured(
+            store, path, record | {"values": values, "seconds": time.perf_counter() - start}
+        )
         stored.measured[self.stem].insert(0, path)
 
 
