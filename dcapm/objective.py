@@ -11,6 +11,7 @@ from dcapm.errors import DcapmError
 # Logits of competing classes, independent logits, or plain numbers. None if it is not known.
 Output = Literal["softmax", "sigmoid", "value"] | None
 Function = Callable[[Any], Tensor]  # from what a model returns to one number per input
+TEMPERATURE = 2
 CAUSAL = ("ForCausalLM", "LMHeadModel")  # how Hugging Face's names end
 SQUASHES = {"Sigmoid", "LogSigmoid", "Hardsigmoid", "Softmax", "LogSoftmax"}
 HEADS = {"Addmm", "Mm", "Mv", "Bmm", "Linear", "Convolution"}
@@ -25,9 +26,13 @@ def pick(values: Tensor, classes: Tensor) -> Tensor:
     return values.gather(1, classes[:, None])[:, 0]
 
 
-def centred(logits: Tensor, classes: Tensor) -> Tensor:
-    """Less the mean of all logits, which changes nothing where the classes compete."""
-    return pick(logits, classes) - logits.mean(1)
+def contested(logits: Tensor, classes: Tensor) -> Tensor:
+    """Less a soft maximum of the other logits, for classes that compete.
+
+    At a temperature of 1 this is the log-odds, which the nearest rival alone decides.
+    """
+    others = logits.scatter(1, classes[:, None], -torch.inf)
+    return pick(logits, classes) - TEMPERATURE * (others / TEMPERATURE).logsumexp(1)
 
 
 def reading(logits: Tensor, classes: Tensor, output: Output) -> Tensor:

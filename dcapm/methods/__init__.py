@@ -29,7 +29,7 @@ class Method:
     one_pass: bool = False
     complete: bool = False  # whether a map that misses its sum is marked
     why_empty: dict[str, str] = field(default_factory=dict)  # by stop reason
-    centres: bool = False  # whether its score is less the mean logit, where classes compete
+    centres: bool = False  # whether its score is set against the other classes, if they compete
     heeds_output: bool = False  # whether its maps differ for sigmoids and values
     signed: bool | None = None  # whether a sign is its feature's own. None leaves it to the values
     needs_pool: bool = False

@@ -1,49 +1,32 @@
-"""DCAPM+: short, steered paths between the input and its references (docs/dcapm-plus.md)."""
+"""DCAPM+: signed credit along pairs of paths in opposite orders (docs/dcapm-plus.md)."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import torch
 from torch import Tensor
 
-from dcapm.batch import Batch, Maps, Rows, maps
+from dcapm.batch import Batch, Maps, maps
 from dcapm.classifier import Classifier
 from dcapm.errors import DcapmError
 from dcapm.features import SPATIAL, blur, per_sample
-from dcapm.methods._cells import Cells, decayed, ratio, total, unit
-from dcapm.objective import centred, pick
-from dcapm.options import Range, Share
+from dcapm.hashing import generator
+from dcapm.methods._credit import closed, conducted, placed, shared, sloped, total
+from dcapm.methods._points import OtherLayersError, Points, visit
+from dcapm.network.stages import Stage, stages_of
+from dcapm.options import Range
 
-REVISION = 2
+REVISION = 3
 SIGNED = True
 CENTRES = True  # its maps depend on whether the outputs compete
-ONLY_FOR = {"width": SPATIAL, "detail": SPATIAL}
-FIRST_STRETCH = 0.1  # of a path that fades in: the gradient at a blank input is a poor guide
-BLURS = {"blur": 16, "light_blur": 4}  # in pixels at 224
-WITH_REFERENCE = {"references": ["given"], "steps": 14}
-Reference = Literal["given", "mean", "blur", "light_blur"]
-Credit = Literal["evidence", "slope"]
-
-
-@dataclass
-class Points(Rows):
-    """One point on each path."""
-
-    score: Tensor
-    sloped: Tensor  # per feature: whether it has a gradient, and a way to go
-    # Per cell:
-    left: Tensor  # the share of its way that it has still to go
-    slope: Tensor  # g * (x - r)
-    energy: Tensor  # |g|
+ONLY_FOR = {"layers": SPATIAL}
+WITH_REFERENCE = {"references": ["given"]}
+Reference = Literal["given", "mean", "blur"]
 
 
 def complete(options: Mapping[str, Any]) -> bool:
     return True
-
-
-def one_signed(options: Mapping[str, Any]) -> bool:
-    return bool(options["ratchet"] and options["credit"] == "evidence")
 
 
 def attribute(
@@ -51,132 +34,102 @@ def attribute(
     batch: Batch,
     *,
     references: list[Reference],
-    directions: list[Literal["out", "in"]],
-    rounds: Annotated[int, Range(1, 100)],
+    rounds: Annotated[int, Range(1, 1000)],
     steps: Annotated[int, Range(1, 1000)],
-    reach: Share,
-    steering: Annotated[float, Range(0, 8)],
-    width: Share,
-    credit: Credit,
-    ratchet: bool,
-    detail: bool,
+    layers: Annotated[int, Range(0, 100)],
 ) -> Maps:
-    # Only outputs that are known to compete may be set against each other.
-    score = centred if net.output == "softmax" else pick
-    inputs, count, paths = batch.inputs, len(batch), len(references) * len(directions)
-    features, cells = batch.features, Cells(batch.features, inputs, width)
-    ends = torch.stack([reference_for(batch, name) for name in references], 1).flatten(0, 1)
+    ends = torch.stack([reference_for(batch, name) for name in references], 1)
+    movable = batch.features.grouped((ends != batch.inputs[:, None]).any(1)).any(2) & batch.present
+    parts, order = [], []
+    for few in (True, False):
+        chosen = ((movable.sum(1) <= steps) == few).nonzero()[:, 0]
+        paths = 2 * len(references) * (rounds if few else 1)  # that are walked at once
+        size = max(net.rows_per_pass(batch.features.shape) // paths, 1)
+        for rows in chosen.split(size) if len(chosen) else ():
+            walk = partial(_walked, net, batch[rows], ends[rows], movable[rows], rounds, steps)
+            try:
+                parts.append(walk(None if few else stages_of(net, batch, layers)))
+            except OtherLayersError:
+                parts.append(walk([]))
+            order.append(rows)
+    return Maps.join(parts)[torch.cat(order).argsort()]
 
-    # One row per path of a round: by sample, then reference, then direction.
-    row = torch.arange(count * paths, device=inputs.device)
-    sample, end = row // paths, row // len(directions)
-    inward = row.new_tensor([way == "in" for way in directions] * len(ends)).bool()
-    reference = ends[end]
-    span = (inputs[sample] - reference) * features.spread(batch.present)[sample]
-    whole = inputs.new_ones(len(row), *cells.mask.shape)
 
-    def summed(values: Tensor) -> Tensor:
-        return features.spread(features.signed(values))
+def _walked(
+    net: Classifier,
+    batch: Batch,
+    ends: Tensor,
+    movable: Tensor,
+    rounds: int,
+    steps: int,
+    stages: list[Stage] | None,
+) -> Maps:
+    """`stages` is None for few features. Each then moves alone, which needs no gradient."""
+    features, inputs, (count, references) = batch.features, batch.inputs, ends.shape[:2]
+    at, few, moving = partial(visit, net, batch, stages), stages is None, movable.sum(1)
+    stretches, orders = moving.clamp(1, steps), 2 * rounds if few else 2
+    # One row per path: by sample, then reference, then order.
+    row = torch.arange(count * references * orders, device=inputs.device)
+    end, sample = row // orders, row // (orders * references)
+    given, reference, most = inputs[sample], ends.flatten(0, 1)[end], int(stretches.max())
 
-    def point(left: Tensor, score: Tensor, gradient: Tensor) -> Points:
-        slope, energy = summed(gradient * span), summed(gradient.abs() * (span != 0))
-        return Points(score, energy > 0, left, cells.mask.down(slope), cells.mask.down(energy))
+    # 1. Visit the ends, which all paths share.
+    own = torch.arange(count, device=inputs.device)
+    both = at(torch.cat([inputs, *ends]), torch.cat([own, own.repeat_interleave(references)]))
+    first, last = both[count + end], both[sample]
+    start, finish = both.score[:count], both.score[count:].view(count, -1).mean(1)
+    # A dummy is what has shown no gradient so far.
+    live = movable if few else movable & sloped(features, both.gradient[:count])
 
-    def visit(left: Tensor) -> Points:
-        fade = cells.mask.up(torch.where(per_sample(inward, left), 1 - left, left))
-        faded = torch.addcmul(reference, fade, span)
-        return point(left, *net.gradient(batch, faded, sample, score))
+    def credit(before: Points, after: Points, moved: Tensor) -> list[Tensor]:
+        """Of one stretch, by stage or else by feature, as the mean over each sample's paths."""
+        if not few:
+            shown = sloped(features, before.gradient).unflatten(0, (count, -1)).any(1)
+            live.logical_or_(movable & shown)
+        found = [conducted(before, after, stage.name) for stage in stages or ()]
+        found = found or [shared(features, before, after, given - reference, moved, live[sample])]
+        return [each.unflatten(0, (count, -1)).mean(1) for each in found]
 
-    # 1. The ends. Paths share them, so each is visited once.
-    at_input = net.gradient(batch, inputs, of=score)
-    at_ends = net.gradient(batch, ends, sample[:: len(directions)], score)
-    shared = [[part[sample] for part in at_input], [part[end] for part in at_ends]]
-    both = Points.join([point(whole, *parts) for parts in shared])
-    given, first = both[: len(row)], both[row + len(row) * inward]
-    last = both[row + len(row) * ~inward].replace(left=0 * whole)
-    # A dummy is what has shown no gradient so far. It does not steer or get credit.
-    live, real = first.sloped | last.sloped, first.energy + last.energy > 0
-    distance = summed(span.abs())
-    grain = cells.grain(distance if detail else torch.ones_like(distance))
-    sign = 1 - 2 * (at_input[0][sample] < at_ends[0][end])  # of the change that a path explains
+    def drawn(credits: list[Tensor]) -> Tensor:
+        if stages is None or not features.spatial:
+            return credits[0]
+        heeded = features.spread(live.where(total(live) > 0, movable))
+        return closed(placed(features, stages, credits) * heeded, start - finish, heeded)
 
-    def pull(at: Points) -> Tensor:
-        """How hard each cell asks to move, over all of a sample's paths."""
-        own = unit(cells.smooth(at.slope, 2), real) + unit(cells.smooth(at.energy, 2), real)
-        return own.unflatten(0, (count, paths)).mean(1)[sample]
-
-    def shares(before: Points, after: Points) -> Tensor:
-        """One stretch's change in score, shared among the features that show a gradient."""
-        change = torch.where(inward, after.score - before.score, before.score - after.score)
-        change, parts = per_sample(change, grain), grain * live
-        claims = _claims(given, before, after, sign, cells, real, credit)
-        own, weight = (cells.mask.up(claim) * parts for claim in claims)
-        rest = change - total(own)
-        unexplained.add_(rest * (total(weight) == 0))
-        return own + rest * ratio(weight, total(weight))
-
-    found, unexplained, pulled = torch.zeros_like(distance), 0 * total(whole), pull(given)
-    for _ in range(rounds):
-        here = first
-        for step in range(steps):
-            # 2. Move the cells that have pulled hardest so far.
-            speed = unit(pulled, here.left * real).relu() ** steering * real
-            left = decayed(here.left, speed, reach / steps * total(whole * real))
-            if step == 0:
-                left = left.where(~per_sample(inward, left), 1 - FIRST_STRETCH * whole)
-            # What looks like a dummy may only be saturated. An even pace brings that out.
-            left = left.where(real, here.left.clamp(max=1 - (step + 1) * reach / steps))
-            before, here = here, visit(left)
-            live, real = live | here.sloped, real | (here.energy > 0)
-            pulled += pull(here)
-            # 3. Share out what the score did on the way.
-            if ratchet and credit == "evidence":
-                held = _ratchet(first.score, before.score, here.score, last.score)
-                here = here.replace(score=held)
-            found += shares(before, here)
-        # 4. The last stretch takes every cell to the far end.
-        found += shares(here, last)
-
-    # Changes that no gradient showed go to what had one elsewhere; failing that, to all that moved.
-    suspects = live.unflatten(0, (count, paths)).any(1)[sample] & (distance > 0)
-    suspects = suspects.where(total(suspects) > 0, distance > 0).to(found)
-    found += unexplained * ratio(suspects, total(suspects))
-
-    own_ends = ends.unflatten(0, (count, -1))
+    # 2. Order few features at random, and many by their credit so far.
+    if few:
+        draws = torch.rand(features.count, rounds, generator=generator(batch.setting.seed, "order"))
+        keys = draws.to(inputs.device)[batch.present.cumsum(1) - 1].mT
+    else:
+        keys = drawn(credit(first, last, movable[sample].to(inputs))).view(count, 1, -1)
+    sums: list[Tensor] = []
+    for done in range(1, 2 if few else rounds + 1):
+        places = _places(torch.cat([keys, -keys], 1), movable)[sample, row % orders].to(inputs)
+        here, fade = first, torch.zeros_like(places)
+        # 3. Bring them in, in that order and in its reverse, and credit each stretch.
+        for step in range(1, most + 1):
+            ahead = step - places if few else 2 * step / steps - places / moving[sample, None]
+            was, fade = fade, ahead.clamp(0, 1) * movable[sample]
+            points = torch.lerp(reference, given, features.spread(fade))
+            before, here = here, last if step == most else at(points, sample)
+            new = credit(before, here, fade - was)
+            sums = [a + b for a, b in zip(sums, new, strict=True)] if sums else new
+        attribution = drawn([each / done for each in sums])
+        keys = attribution.view(count, 1, -1)
     return maps(
-        found.unflatten(0, (count, paths)).mean(1) / rounds,
-        at_input[0],
-        1 + len(references) + rounds * paths * steps,
-        score_end=at_ends[0].view(count, -1).mean(1),
-        trace=[{"references": own.cpu()} if batch.setting.trace else None for own in own_ends],
+        attribution,
+        start,
+        1 + references + 2 * references * rounds * (stretches - 1),
+        score_end=finish,
+        trace=[{"references": each.cpu()} if batch.setting.trace else None for each in ends],
     )
 
 
-def _ratchet(start: Tensor, reached: Tensor, score: Tensor, goal: Tensor) -> Tensor:
-    """The score, held so that it neither falls back nor passes the goal."""
-    held = score.clamp(torch.minimum(reached, goal), torch.maximum(reached, goal))
-    # Between equal ends there is no progress, and the map would be empty.
-    return held.where(start != goal, score)
-
-
-def _claims(
-    given: Points,
-    before: Points,
-    after: Points,
-    sign: Tensor,
-    cells: Cells,
-    real: Tensor,
-    credit: Credit,
-) -> tuple[Tensor, Tensor]:
-    """What each cell takes of a stretch's change outright, and its weight in the rest."""
-    moved, slope = before.left - after.left, (before.slope + after.slope) / 2
-    if credit == "slope":  # the trapezoid rule
-        steepness = unit(before.slope.abs() + after.slope.abs(), real, 1)
-        return cells.smooth(slope * moved), cells.smooth(steepness * moved)
-    # Mostly at the input: on a faded one, a network heeds what it otherwise ignores.
-    energy = unit(given.energy, real, 1) + unit(before.energy + after.energy, real, 1) / 10
-    support = (per_sample(sign, slope) * unit(cells.smooth(slope), real, 1)).relu() + 0.5
-    return 0 * slope, cells.smooth(energy, 1.5) * cells.smooth(support * moved.sqrt())
+def _places(keys: Tensor, movable: Tensor) -> Tensor:
+    """Each feature's place in each order, (N, orders, F). Those that do not move come last."""
+    order = keys.masked_fill(~movable[:, None], torch.inf).argsort(dim=2, stable=True)
+    numbers = torch.arange(keys.shape[2], device=keys.device).expand_as(order)
+    return torch.empty_like(order).scatter_(2, order, numbers)
 
 
 def reference_for(batch: Batch, name: Reference) -> Tensor:
@@ -188,7 +141,7 @@ def reference_for(batch: Batch, name: Reference) -> Tensor:
         )
     pictures = batch.inputs
     sides = tuple(range(2, pictures.ndim))
-    faded = blur(pictures, BLURS[name]) if name in BLURS else pictures.mean(sides, keepdim=True)
+    faded = blur(pictures) if name == "blur" else pictures.mean(sides, keepdim=True)
     # A picture of one colour is its own mean and its own blur.
     plain = (pictures.flatten(2) == pictures.flatten(2)[..., :1]).flatten(1).all(1)
     return torch.where(per_sample(plain, pictures), batch.reference, faded)

@@ -42,7 +42,7 @@ def load_method(
     values = checked(function, values, "method")
     needs = {
         n: bool(n in facts and facts[n](values))
-        for n in ("needs_pool", "needs_unit_range", "complete", "one_signed")
+        for n in ("needs_pool", "needs_unit_range", "complete")
     }
     if needs["needs_unit_range"] and not KINDS[kind].coloured:
         raise DcapmError(f"With these options {name} applies to pictures only.")
@@ -61,7 +61,7 @@ def load_method(
         why_empty=facts.get("WHY_EMPTY", {}),
         centres=facts.get("CENTRES", False),
         heeds_output=facts.get("HEEDS_OUTPUT", False),
-        signed=False if needs["one_signed"] else facts.get("SIGNED"),
+        signed=facts.get("SIGNED"),
         needs_pool=needs["needs_pool"],
         needs_unit_range=needs["needs_unit_range"],
     )

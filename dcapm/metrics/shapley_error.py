@@ -11,14 +11,14 @@ from dcapm.batch import Batch
 from dcapm.classifier import Classifier
 from dcapm.hashing import digest
 from dcapm.metrics import Case, Column, column
-from dcapm.objective import centred, pick
+from dcapm.objective import contested, pick
 
 REVISION = 1
 HIGHER_IS_BETTER = False
 KINDS = ("text", "table")
 REMOVES = False
 MOST = 12  # features: all their subsets take 4,096 passes
-SCORES: tuple[Callable[[Tensor, Tensor], Tensor], ...] = (pick, centred)
+SCORES: tuple[Callable[[Tensor, Tensor], Tensor], ...] = (pick, contested)
 # By network and sample, so that the methods of a sweep or a comparison share those passes.
 _found: WeakKeyDictionary[Classifier, dict[str, Tensor]] = WeakKeyDictionary()
 

@@ -81,7 +81,7 @@ def made_by(job: Job, store: Store) -> str | None:
             if (name := row["sample_id"]) not in logits:
                 logits[name] = job.net.logits(job.batch([items[name]], 0).inputs).cpu()
             score = pick(logits[name], torch.tensor([row["target"]]))
-            score = score - logits[name].mean() * (row["method"] == "dcapm_plus")
+            score = score - logits[name].mean() * (row["method"] == "dcapm_plus")  # as it was then
             coarse = "mixed" in (row["precision"], job.config.precision)
             tolerance = 3e-2 if coarse else 1e-4 if row["device"] == job.device.type else 5e-3
             if abs(score - row["score_start"]) > tolerance * logits[name].abs().max():

@@ -148,9 +148,8 @@ def same_samples(sides: Mapping[Side, pd.DataFrame]) -> dict[Side, pd.DataFrame]
     for rows in sides.values():
         common = common.intersection(rows.index, sort=False)
     contents = pd.DataFrame(dict(enumerate(rows.get("content") for rows in sides.values())), common)
-    common = common[
-        ~contents.ne(contents.bfill(axis=1)[0], axis=0).where(contents.notna(), False).any(axis=1)
-    ]
+    codes = pd.factorize(contents.to_numpy(object).ravel())[0].reshape(contents.shape)
+    common = common[((codes == codes.max(1, keepdims=True)) | (codes < 0)).all(1)]
     return {side: rows.loc[common] for side, rows in sides.items()}
 
 

@@ -11,11 +11,8 @@ from dcapm.store.measured import read_measured
 from dcapm.store.rows import as_rows, as_table
 from dcapm.study.stored import Stored
 
-from .. import Measure, Run, dcapm_plus, figure_13, figure_14, squared, table_03, table_04
+from .. import Measure, Run, figure_13, figure_14, squared, table_03, table_04
 from .toy import surveyed
-
-# What each method's revision was then. Every other method's, and every metric's, was 1.
-REVISIONS = {"dcapm_plus": 2, "detailed": 5}
 
 
 def upgraded(stored: Stored) -> Stored:
@@ -25,19 +22,17 @@ def upgraded(stored: Stored) -> Stored:
         for name, runs, now in _renamed(scale):
             if _unchanged(*now.runs):
                 stored.measured[now.stem] += stored.measured[_stem(name, now, runs)]
-        for name, runs, beside, controls in _controls(scale):
-            paths = stored.measured[_stem(name, Measure(dict, runs), runs)]
-            for found in (
-                read_measured(stored.store, path) for path in paths if _unchanged(*controls)
-            ):
-                for column, control in zip(("diffid", "diffid_blur"), controls, strict=False):
-                    _add_control(stored, found or {}, column, control, beside)
+        sides, runs = squared.signs_lost(scale), [squared.signs_kept(scale)[squared.SIGNED]]
+        paths = stored.measured[_stem("squared-unsigned", Measure(dict, runs), runs)]
+        for path in paths if _unchanged(control := sides[squared.UNSIGNED]) else ():
+            _add_control(stored, read_measured(stored.store, path) or {}, control, sides["DCAPM"])
     return stored
 
 
 def _unchanged(*runs: Run) -> bool:
+    """Their methods and metrics all had revision 1 then."""
     parts: list[Any] = [part for run in runs for part in (run.spec.method, *run.spec.metrics)]
-    return all(part.revision == REVISIONS.get(part.name, 1) for part in parts)
+    return all(part.revision == 1 for part in parts)
 
 
 def _stem(name: str, now: Measure, runs: list[Run]) -> str:
@@ -58,19 +53,7 @@ def _renamed(scale: str) -> Iterator[tuple[str, list[Run], Measure]]:
             yield f"{table}-{name}", [run.scored() for run in now.runs], now
 
 
-def _controls(scale: str) -> Iterator[tuple[str, list[Run], Run, list[Run]]]:
-    """The measure's name and runs, the run that it was paired with, and what now makes its rows."""
-    sides = squared.signs_lost(scale)
-    signed = squared.signs_kept(scale)[squared.SIGNED]
-    yield "squared-unsigned", [signed], sides["DCAPM"], [sides[squared.UNSIGNED]]
-    ours = dcapm_plus.details(scale)[dcapm_plus.OURS]
-    for name in dcapm_plus.CONTROLS:
-        plain, control = ours.using(name), ours.using("detailed", of=name)
-        runs = [ours, plain, dcapm_plus.blurred(plain)]
-        yield "dcapm_plus-with_detail", runs, ours, [control, dcapm_plus.blurred(control)]
-
-
-def _add_control(stored: Stored, found: dict[str, Any], column: str, run: Run, beside: Run) -> None:
+def _add_control(stored: Stored, found: dict[str, Any], run: Run, beside: Run) -> None:
     frame, source = found["values"]["rows"].set_index("sample_id"), found["sources"][0]
     for other in stored.matching(beside.signature):
         theirs = stored.last(other["run"].iloc[0])
@@ -86,19 +69,19 @@ def _add_control(stored: Stored, found: dict[str, Any], column: str, run: Run, b
         shared |= dict.fromkeys(("steps", "stop_reason", "score_end", "seconds", "attribution"))
         shared |= {"dataset_size": source["dataset_size"], "device": None}
         rows = [
-            row | shared | _outcome(frame.loc[row["sample_id"]], column, run)
+            row | shared | _outcome(frame.loc[row["sample_id"]], run)
             for row in as_rows(stored.table(theirs["run"]))
             if row["sample_id"] in frame.index
         ]
         stored.add({name[-10:]: record}, as_table(rows))
 
 
-def _outcome(row: pd.Series, diffid: str, run: Run) -> dict[str, Any]:
+def _outcome(row: pd.Series, run: Run) -> dict[str, Any]:
     """Format 1 gave the reasons for missing scores in words alone."""
     reasons = dict(part.split(": ", 1) for part in row["missing"].split("; ") if ": " in part)
     scores = {}
     for metric in run.spec.metrics:
-        value = row.get(diffid if metric.name == "diffid" else metric.name)
+        value = row.get(metric.name)
         scores[metric.name] = {
             "values": {metric.name: None if pd.isna(value) else value},
             "missing": {metric.name: reasons.get(metric.name, "undefined")}
