@@ -181,7 +181,7 @@ class Classifier:
     def plain_logits(
         self, points: Tensor, context: Context | None, on: nn.Module | None = None
     ) -> Tensor:
-        """One pass of the plain network, in the caller's grad mode, for another library's hooks."""
+        """One pass in the caller's grad mode, for its hooks, `on` the plain network by default."""
         return self._forward(points, context, nullcontext, on)
 
     def _tracked(self, points: Tensor, context: Context | None, *how: Any) -> tuple[Tensor, Tensor]:

@@ -81,12 +81,14 @@ def accelerated(
         return None
     layers = [each for each in calls if type(each) in (nn.Conv2d, nn.Linear) and not hooked(each)]
     kernels = _kernels(fast, layers) if expected.is_cpu and supported() and not mixed else {}
-    for classes in [kernels, {layer: type(layer) for layer in kernels}][: 1 + bool(kernels)]:
+    former = {layer: type(layer) for layer in kernels}
+
+    def agrees(classes: Mapping[nn.Module, type]) -> bool:
         for layer, kind in classes.items():
             layer.__class__ = kind
-        if _gives(fast, probe, expected):
-            break
-    else:
+        return _gives(fast, probe, expected)
+
+    if not (agrees(kernels) or (kernels and agrees(former))):
         return None
     if mixed and layers and type(layers[-1]) is nn.Linear:
         layers.pop().__class__ = FullPrecisionLinear

@@ -137,7 +137,7 @@ def watching(
 
 def hooked(layer: nn.Module) -> bool:
     """Whether a hook could see, or undo, a rewrite of this layer."""
-    return bool(layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks)
+    return any(getattr(layer, name) for name in HOOKS)
 
 
 def last_transformer_block(network: nn.Module) -> nn.Module | None:

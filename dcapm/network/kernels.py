@@ -1,7 +1,7 @@
 """Quicker forms of single operations on a CPU. They need no preparation, so any pass can have them.
 
 PyTorch sends float32 matrix products to MKL. On AMD's processors oneDNN, which it also ships, is
-twice as fast. And the gradient of a first convolution fills 3 of a vector register's 16 places.
+twice as fast. The gradient of a first convolution fills only 3 of a vector register's 16 places.
 """
 
 import math

@@ -2,7 +2,8 @@
 
 A tile of 6x6 inputs becomes 36 values, each is multiplied by its own matrix over the channels, and
 the 36 results become 4x4 outputs. With the channels last, either transform is a set of short
-weighted sums of rows, which `embedding_bag` computes in one sweep, padding included.
+weighted sums of rows, which `embedding_bag` computes in one sweep, padding included. The method is
+Lavin and Gray's (arXiv:1509.09308).
 """
 
 from collections.abc import Sequence
