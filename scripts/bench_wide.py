@@ -52,7 +52,7 @@ def _untrained(kind: str) -> nn.Module:
         from transformers import ElectraConfig, ElectraForSequenceClassification
 
         sizes = {"embedding_size": 64, "hidden_size": 64, "intermediate_size": 128}
-        config = ElectraConfig(vocab_size=WORDS, num_hidden_layers=2, **sizes)  # type: ignore[arg-type]
+        config = ElectraConfig(vocab_size=WORDS, num_hidden_layers=2, **sizes)
         return ElectraForSequenceClassification(config)
     if kind == "table":
         layers = [nn.Linear(COLUMNS, 256), nn.ELU(), nn.Linear(256, 256), nn.ELU()]
