@@ -238,7 +238,9 @@ def _confirmed(caller: Caller, batch: Batch, method: Method, result: Result) -> 
     if result.seed != batch.setting.seed:
         raise DcapmError(f"The result has another seed. Pass its seed={result.seed}.")
     logits = net.logits(batch.inputs, batch.context)
-    score = (contested if method.centres and net.output == "softmax" else pick)(logits, batch.target)
+    score = (contested if method.centres and net.output == "softmax" else pick)(
+        logits, batch.target
+    )
     # Beside all logits, whose size says what rounding is.
     both = (torch.cat([logits.flatten(), each.to(logits)]) for each in (score, result.score_start))
     if not agree(next(both), next(both), net.coarse or result.precision == "mixed"):

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from dcapm.batch import Batch, ByName, Rows
@@ -56,7 +55,9 @@ def visit(
         gradient = input_gradient(score, leaf)
         if len(slopes) < len(stages):
             raise OtherLayersError
-        read = (s.grid.read(side[s.name].to(leaf.device)) for side in (hidden, slopes) for s in stages)
+        read = (
+            s.grid.read(side[s.name].to(leaf.device)) for side in (hidden, slopes) for s in stages
+        )
         return score, gradient, *read
 
     score, gradient, *rest = net.differentiate(points, context, work, watch, on)
