@@ -1,12 +1,8 @@
-"""Our variant, DCAPM+, beside the strongest baselines, and what each of its parts adds."""
+"""Our variant, DCAPM+, before the judges: beside the strongest peers, and with parts taken away."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
-
-import pandas as pd
-
-from dcapm.study.tables import tabulate
 
 from . import (
     BEATS,
@@ -28,147 +24,171 @@ from . import (
 from .common.protocol import by_method
 
 OURS = title_of("dcapm_plus")
-COLUMNS = ("diffid", "diffid_blur", "road")
+REMOVAL = ("patch_diffid", "road")
+GRADIENTS = ("ig", "eg", "guided_ig", "smoothgrad", "saliency", "input_x_gradient", "dcapm")
+ON_TEXTS = ("dcapm_plus", "ig", "input_x_gradient", "libra_fullgrad")
+OUTSIDE = {"layercam": "LayerCAM", "lrp": "LRP", "legrad": "LeGrad"}
+QUICK = {"references": ("blur",), "rounds": 1, "steps": 6}
 ABLATIONS: dict[str, dict[str, Any]] = {
-    "No detail": {"detail": False},
-    "No ratchet": {"ratchet": False},
-    "No steering": {"steering": 0},
-    "No smoothing": {"width": 0},
-    "Credit by slope": {"credit": "slope"},
     "Mean reference only": {"references": ("mean",)},
-    "No light blur": {"references": ("mean", "blur")},
-    "Fading out only": {"directions": ("out",)},
-    "Fading in only": {"directions": ("in",)},
-    "Two rounds": {"rounds": 2},
+    "One round": {"rounds": 1},
+    "Two steps": {"steps": 2},
+    "Last layer only": {"layers": 1},
+    "No hidden layer": {"layers": 0},
 }
-CONTROLS = ("gradcam", "fullgrad", "centre")  # also scored with the detail of DCAPM+
 VIT = {"model.checkpoint": "google/vit-base-patch16-224"}
-LAST_BLOCK = "vit.layers.11.layernorm_before"
 
 Runs = dict[str, Run]
 
 
-def convolutional(scale: str) -> dict[str, Runs]:
-    methods = ("dcapm_plus", "fullgrad", "gradcam")
-    bases = {name: on("imagenet", name, scale, keep=True) for name in ("resnet18", "resnet50")}
+def _outside(base: Run, *names: str) -> Runs:
+    return {OUTSIDE[name]: base.using("own", function=f"dcapm.peers:{name}") for name in names}
+
+
+def _convolutional(base: Run, lrp: bool = True) -> Runs:
+    ours = by_method(base, ("dcapm_plus", "gradcam", "fullgrad", "dga"))
+    return ours | _outside(base, "layercam", *["lrp"] * lrp)
+
+
+def _resnet(scale: str, *metrics: str) -> Run:
+    return on("imagenet", "resnet18", scale).scored(*metrics)
+
+
+def on_resnet(scale: str) -> Runs:
+    base = _resnet(scale, *REMOVAL, "single_deletion")
+    return _convolutional(base) | by_method(base, ["contrast"])
+
+
+def on_others(scale: str) -> dict[str, Runs]:
+    if scale == "smoke":  # no small network stands for them
+        return {"ResNet18": _convolutional(_resnet(scale, *REMOVAL))}
+    vgg, convnext, vit = (
+        exactly("imagenet", name, scale).scored(*REMOVAL)
+        for name in ("vgg16", "convnext", "huggingface")
+    )
+    vit = vit.set(VIT)
     return {
-        title_of(k): by_method(run.scored("diffid", "road"), methods) for k, run in bases.items()
+        "VGG16": _convolutional(vgg),
+        "ConvNeXt-T": _convolutional(convnext, lrp=False),  # zennit has no rule for LayerNorm
+        "ViT-B/16": by_method(vit, ("dcapm_plus", "libra_fullgrad")) | _outside(vit, "legrad"),
     }
 
 
-def transformers(scale: str) -> dict[str, Runs]:
-    blocks = {}
-    if scale != "smoke":  # no small network has its layers
-        vit = exactly("imagenet", "huggingface", scale).set(VIT).scored("diffid")
-        blocks["ViT-B/16 on ImageNet"] = by_method(vit, ("dcapm_plus", "gradcam"))
-        blocks["ViT-B/16 on ImageNet"]["Grad-CAM, last block's norm"] = vit.using(
-            "gradcam", layer=LAST_BLOCK
-        )
-    reviews = on("imdb", "bert", scale).scored("diffid")
-    return blocks | {"IMDB": by_method(reviews, ("dcapm_plus", "ig"))}
+def on_grids(scale: str) -> Runs:
+    base = on("grid", "resnet18", scale).scored("localisation")
+    return _convolutional(base) | by_method(base, ("contrast", "edges"))
 
 
-def variants(scale: str) -> Runs:
-    return by_method(on("imagenet", "resnet18", scale).scored("diffid"), ("dcapm_plus", "dcapm"))
+def beside_gradients(scale: str) -> Runs:
+    return by_method(_resnet(scale, "patch_diffid", "single_deletion"), ("dcapm_plus", *GRADIENTS))
 
 
-def ablations(scale: str, dataset: str = "imagenet", metric: str = "diffid") -> Runs:
-    base = on(dataset, "resnet18", scale).scored(metric)
-    every = {OURS: {}, **ABLATIONS}
-    return {name: base.using("dcapm_plus", **options) for name, options in every.items()}
+def on_texts(scale: str) -> dict[str, Runs]:
+    """By the judge's column."""
+    mixed = on("mixed", "distilbert", scale, keep=True)
+    return {
+        "signs": by_method(mixed.scored("signs"), ON_TEXTS),
+        "localisation_rank": by_method(
+            on("shortcut", "minilm", scale, keep=True).scored("localisation"), ON_TEXTS
+        ),
+        "patch_diffid": by_method(
+            on("imdb", "distilbert", scale, keep=True).scored("patch_diffid"), ON_TEXTS
+        ),
+    }
 
 
-def on_dummies(scale: str) -> Runs:
-    return ablations(scale, "planted", "filler_auc")
-
-
-def details(scale: str) -> Runs:
-    ours = convolutional(scale)["ResNet18"][OURS]
-    sides = {OURS: ours, f"{OURS} without detail": ours.using("dcapm_plus", detail=False)}
-    for name in CONTROLS:
-        sides[f"{title_of(name)} with detail"] = ours.using("detailed", of=name)
-        sides[title_of(name)] = ours.using(name)
-    return sides
-
-
-def blurred(run: Run) -> Run:
-    return run.scored("diffid").set({"metric.diffid.fill": "blur"})
+def ablations(scale: str) -> Runs:
+    base = _resnet(scale, *REMOVAL)
+    every = {OURS: {}, **ABLATIONS, "In 12 passes": QUICK}
+    ours = {name: base.using("dcapm_plus", **options) for name, options in every.items()}
+    return ours | by_method(base, ["gradcam"])
 
 
 def runs(scale: str) -> Iterable[Run]:
-    both = [*convolutional(scale).values(), ablations(scale), details(scale)]
-    others = [*transformers(scale).values(), variants(scale), on_dummies(scale)]
-    plain = [run for sides in (*both, *others) for run in sides.values()]
-    return plain + [blurred(run) for sides in both for run in sides.values()]
+    tables = [on_resnet(scale), on_grids(scale), beside_gradients(scale), ablations(scale)]
+    tables += [*on_others(scale).values(), *on_texts(scale).values()]
+    return [run for sides in tables for run in sides.values()]
 
 
-def _with_blur(results: Results, sides: Mapping[str, Run], partly: bool) -> dict[str, pd.DataFrame]:
-    """Paired rows, with the blur fill's DiffID, which is another run's, as one more column."""
-    wanted = {(name, False): run for name, run in sides.items()}
-    wanted |= {(name, True): blurred(run) for name, run in sides.items()}
-    paired = results.paired(wanted, partly)
-    joined = {name: rows for (name, blur), rows in paired.items() if not blur}
-    for name in [name for name in joined if (name, True) in paired]:
-        joined[name] = joined[name].assign(diffid_blur=paired[name, True].get("diffid"))
-    return joined
-
-
-def _table(results: Results, sides: Runs, columns: tuple[str, ...]) -> Table:
-    return tabulate(_with_blur(results, sides, partly=True), list(sides), columns)
-
-
-@output("dcapm_plus", "DCAPM+ on convolutional networks")
+@output("dcapm_plus", "DCAPM+ on ResNet18")
 def layout(results: Results) -> Table:
-    blocks = convolutional(results.scale)
-    return stacked({k: partial(_table, results, sides, COLUMNS) for k, sides in blocks.items()})
+    return compare(results, on_resnet(results.scale))
 
 
-@output("dcapm_plus_transformers", "DCAPM+ on transformers")
-def on_transformers(results: Results) -> Table:
-    blocks = transformers(results.scale)
+@output("dcapm_plus_networks", "DCAPM+ on other networks")
+def networks(results: Results) -> Table:
+    blocks = on_others(results.scale)
     return stacked({name: partial(compare, results, sides) for name, sides in blocks.items()})
 
 
-@output("dcapm_plus_ablation", "What each part of DCAPM+ adds")
+@output("dcapm_plus_grids", "DCAPM+ on grids of four classes")
+def grids(results: Results) -> Table:
+    table = compare(results, on_grids(results.scale), ("localisation", "localisation_rank"))
+    table.caption += " A map that ignores the class scores 0.25."
+    return table
+
+
+@output("dcapm_plus_gradients", "DCAPM+ beside the methods of input gradients")
+def gradients(results: Results) -> Table:
+    return compare(results, beside_gradients(results.scale))
+
+
+def _on_text(results: Results, *columns: str) -> Table:
+    return compare(results, on_texts(results.scale)[columns[0]], columns)
+
+
+@output("dcapm_plus_signs", "DCAPM+ on sentences that praise and blame")
+def signs(results: Results) -> Table:
+    return _on_text(results, "signs")
+
+
+@output("dcapm_plus_shortcut", "DCAPM+ on planted words")
+def shortcut(results: Results) -> Table:
+    return _on_text(results, "localisation_rank", "localisation")
+
+
+@output("dcapm_plus_reviews", "DCAPM+ on reviews")
+def reviews(results: Results) -> Table:
+    return _on_text(results, "patch_diffid")
+
+
+@output("dcapm_plus_ablation", "What each option of DCAPM+ adds")
 def ablation(results: Results) -> Table:
-    table = _table(results, ablations(results.scale), (*COLUMNS[:2], "steps"))
-    table.caption += " Each row changes one option. Steps count the gradient passes."
+    table = compare(results, ablations(results.scale), (*REMOVAL, "steps"))
+    table.caption += " Steps count the gradient passes."
     return table
 
 
-@output("dcapm_plus_dummies", "What each part of DCAPM+ does for known dummies")
-def ablation_on_dummies(results: Results) -> Table:
-    table = compare(results, on_dummies(results.scale))
-    table.caption += " Each row changes one option."
-    return table
+def _wins(results: Results, sides: Runs, *columns: str) -> Finding:
+    return beats(results.paired(sides), OURS, *columns)
 
 
-@output("dcapm_plus_detail", "What the detail of DCAPM+ earns by itself")
-def detail(results: Results) -> Table:
-    table = _table(results, details(results.scale), COLUMNS)
-    table.caption += (
-        " Detail favours the pixels that are far from their reference, and never asks the model. "
-        "Removing those changes a picture most, so it can raise the DiffID of any map."
-    )
-    return table
+def _each(parts: Mapping[str, Callable[[], Finding]]) -> Finding:
+    return all_of({name: attempt(part) for name, part in parts.items()})
 
 
-@claim("", "DCAPM+ has a higher DiffID than DCAPM.", BEATS)
-def beats_dcapm(results: Results) -> Finding:
-    return beats(results.paired(variants(results.scale)), OURS, "diffid")
+@claim("", "On ResNet18, DCAPM+ beats every peer by patch DiffID and by ROAD.", BEATS)
+def beats_on_resnet(results: Results) -> Finding:
+    return _wins(results, on_resnet(results.scale), *REMOVAL)
 
 
-@claim("", "On ResNets, it beats FullGrad and Grad-CAM by both DiffIDs and by ROAD.", BEATS)
-def beats_baselines(results: Results) -> Finding:
-    def among(sides: Runs) -> Finding:
-        return beats(_with_blur(results, sides, partly=False), OURS, *COLUMNS)
-
-    return all_of({k: attempt(among, sides) for k, sides in convolutional(results.scale).items()})
+@claim("", "It does so on VGG16, ConvNeXt-T and ViT-B/16 too.", BEATS)
+def beats_on_others(results: Results) -> Finding:
+    blocks = on_others(results.scale)
+    return _each({k: partial(_wins, results, sides, *REMOVAL) for k, sides in blocks.items()})
 
 
-@claim("", "On transformers, its DiffID beats Grad-CAM's on photos and IG's on reviews.", BEATS)
-def beats_on_transformers(results: Results) -> Finding:
-    def among(sides: Runs) -> Finding:
-        return beats(results.paired(sides), OURS, "diffid")
+@claim("", "In grids it finds the right photo better than every peer, by mass and rank.", BEATS)
+def beats_on_grids(results: Results) -> Finding:
+    return _wins(results, on_grids(results.scale), "localisation", "localisation_rank")
 
-    return all_of({k: attempt(among, sides) for k, sides in transformers(results.scale).items()})
+
+@claim("", "By single deletion it beats DCAPM and every method of input gradients.", BEATS)
+def beats_gradients(results: Results) -> Finding:
+    return _wins(results, beside_gradients(results.scale), "single_deletion")
+
+
+@claim("", "On texts it beats every peer by signs, planted words and patch DiffID.", BEATS)
+def beats_on_texts(results: Results) -> Finding:
+    judges = on_texts(results.scale).items()
+    return _each({s[OURS]["dataset"]: partial(_wins, results, s, column) for column, s in judges})
