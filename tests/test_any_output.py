@@ -297,8 +297,8 @@ def test_blur_and_filling_work_along_every_axis(shape):
 
 def test_a_picture_names_both_classes_and_shows_only_signs_that_are_the_features():
     model, inputs = Awkward(), torch.rand(1, 3, 12, 12)
-    for credit, signed in (("evidence", False), ("slope", True)):
-        result = dcapm.explain(model, inputs, "dcapm_plus", 0, against=1, credit=credit, steps=2)
+    for method, signed in (("saliency", None), ("dcapm_plus", True)):
+        result = dcapm.explain(model, inputs, method, 0, against=1)
         (shown,) = result._shown(None, "abc", None)[1]
         assert (shown.target, shown.signed) == ("a against b", signed)
 

@@ -168,7 +168,7 @@ def test_a_config_says_whether_classes_compete(problem, competing):
     model, ids = tiny_bert().eval(), torch.tensor([[5, 6, 7]])
     model.config.problem_type, logits = problem, model(ids).logits[0].detach()
     found = dcapm.explain(model, ids, "dcapm_plus", 0).score_start[0]
-    assert_close(found, logits[0] - competing * logits.mean())
+    assert_close(found, logits[0] - competing * logits[1])
 
 
 def test_the_runner_centres_a_users_network_only_where_classes_compete(run, small, results):

@@ -113,10 +113,11 @@ def test_two_runs_of_format_1_on_different_photos_do_not_pair(own, tmp_path):
 
 
 def test_the_measures_of_format_1_give_their_tables():
-    chosen = paper(["squared", "dcapm_plus", "figure_07", "figure_14", "table_03", "table_04"])
+    chosen = paper(["squared", "figure_07", "figure_14", "table_03", "table_04"])
     found = findings(build(opened(STORE / "paper"), chosen, "quick"))["numbers"]
     expected = json.loads((STORE / "paper" / "numbers.json").read_text("utf-8"))
     found["squared"] = [line for line in found["squared"] if not line.startswith("Signs kept")]
+    del expected["dcapm_plus_detail"]  # a control for a part that DCAPM+ no longer has
     assert_same_numbers({name: found[name] for name in expected}, expected)
 
 

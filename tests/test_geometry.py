@@ -104,6 +104,15 @@ def gradcam(model, x=X, **options):
     return dcapm.explain(model, x, "gradcam", 1, **options).attribution
 
 
+@pytest.mark.parametrize("layout", ["channels last", "flipped", "shuffled", "windows in the batch"])
+def test_dcapm_plus_is_the_same_in_any_layout_and_any_batch(layout):
+    plain, laid = (
+        dcapm.explain(model, X, "dcapm_plus", 1, batch_size=size).attribution
+        for model, size in ((Laid(), "auto"), (Laid(*LAYOUTS[layout]), 3))
+    )
+    assert_close(laid, plain)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_gradcam_is_the_same_in_any_layout_and_any_batch(layout):
     plain, model = Laid(), Laid(*LAYOUTS[layout])
@@ -266,13 +275,13 @@ def test_a_wrapper_that_hides_the_layers_is_named(wrapper):
             dcapm.explain(hidden, X[:1], method, **options)
 
 
-@pytest.mark.parametrize(("method", "spared"), [("gradcam", 1), ("dga", 1), ("detailed", 5)])
-def test_only_the_measured_checkpoints_keep_their_rows(method, spared):
+@pytest.mark.parametrize("method", ["gradcam", "dga"])
+def test_only_the_measured_checkpoints_keep_their_rows(method):
     same, other = (
         load_method(method, "picture", {}, checkpoint=name).revision
         for name in ("timm/resnet18.tv_in1k", "timm/swin_tiny_patch4_window7_224.ms_in1k")
     )
-    assert same == spared < other
+    assert same == 1 < other
 
 
 OBLONG, SQUARE = (128, 192), (224, 224)

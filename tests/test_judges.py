@@ -156,10 +156,12 @@ def by_permutations(f, x, reference):
 def test_shapley_error_is_against_the_mean_over_all_orders_of_the_score_explained(method):
     model, (x, reference) = mlp(4), 2 * torch.randn(2, 1, 4).double()
     result = dcapm.explain(model, x, method, 1, reference, output="softmax")
-    centre = method == "dcapm_plus"
-    exact = by_permutations(
-        lambda x: model(x)[:, 1] - centre * model(x).mean(1), x[0], reference[0]
-    )
+
+    def score(x):
+        rivals = 2 * (model(x)[:, ::2] / 2).logsumexp(1)
+        return model(x)[:, 1] - rivals * (method == "dcapm_plus")
+
+    exact = by_permutations(score, x[0], reference[0])
     found = dcapm.evaluate(model, x, result, "shapley_error")["shapley_error"][0]
     assert found == pytest.approx(((result.attribution - exact).norm() / exact.norm()).item())
 

@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from dcapm.experiments import (
     Measure,
     Missing,
@@ -46,7 +45,6 @@ from dcapm.study.runs import merged
 from dcapm.study.stored import Stored
 from dcapm.study.work import Work
 from tests.conftest import REAL_DATA
-from tests.networks import Function
 
 N = 30
 SPREAD = np.random.default_rng(0).uniform(1, 2, N)
@@ -291,28 +289,15 @@ def test_a_claim_about_two_datasets_needs_both(tmp_path):
         assert found["faithful"].verdict == "does not hold"
 
 
-def test_the_blur_fill_is_a_column_of_its_own(tmp_path):
+def test_dcapm_plus_must_beat_the_outside_peers_too(tmp_path):
     for each in dcapm_plus.runs("quick"):
-        blurred, ours = "metric.diffid.fill" in dict(each.settings), each["method"] == "dcapm_plus"
-        wins = ours != (blurred and each["method"] in ("dcapm_plus", "fullgrad"))
-        store(tmp_path, each, SPREAD + wins + (ours / 2), weights=each["model"])
+        legrad = dict(each.settings).get("method.function", "").endswith("legrad")
+        lead = (each["method"] == "dcapm_plus") + 2 * legrad
+        store(tmp_path, each, SPREAD + lead, weights=each["model"], data=each["dataset"])
     found = verdicts(tmp_path, "dcapm_plus")
-    assert found["beats_dcapm"].verdict == found["beats_on_transformers"].verdict == "holds"
-    assert found["beats_baselines"].verdict == "does not hold"
-    assert "blur fill: “DCAPM+” is worse than FullGrad (-0.500" in found["beats_baselines"].evidence
-
-
-def test_the_detail_control_is_the_detail_that_dcapm_plus_uses():
-    # Every pixel counts alike here, so DCAPM+ differs from its plain form by the detail alone.
-    model, x = Function(lambda x: x.sum((1, 2, 3))), torch.rand(1, 3, 32, 32).double() + 0.1
-    ours, plain = (
-        dcapm.explain(model, x, "dcapm_plus", 0, reference=0.0, detail=on) for on in (True, False)
-    )
-    control = dcapm.explain(model, x, "detailed", 0, of="centre", references=["given"]).attribution
-    prior = dcapm.explain(model, x, "centre", 0).attribution
-    factors = [control / (prior + prior.max() / 100), ours.attribution / plain.attribution]
-    inner = torch.stack([factor[..., 4:-4, 4:-4].flatten() for factor in factors])
-    assert inner.corrcoef()[0, 1] > 0.999
+    assert found["beats_on_resnet"].verdict == found["beats_gradients"].verdict == "holds"
+    assert found["beats_on_others"].verdict == "does not hold"
+    assert "worse than LeGrad (-1.00" in found["beats_on_others"].evidence
 
 
 def test_the_squared_control_is_judged_without_its_signs(tmp_path):

@@ -104,7 +104,7 @@ def _walked(
         keys = drawn(credit(first, last, movable[sample].to(inputs))).view(count, 1, -1)
     sums: list[Tensor] = []
     for done in range(1, 2 if few else rounds + 1):
-        places = _places(torch.cat([keys, -keys], 1), movable)[sample, row % orders].to(inputs)
+        places = _places(keys, movable)[sample, row % orders].to(inputs)
         here, fade = first, torch.zeros_like(places)
         # 3. Bring them in, in that order and in its reverse, and credit each stretch.
         for step in range(1, most + 1):
@@ -126,10 +126,11 @@ def _walked(
 
 
 def _places(keys: Tensor, movable: Tensor) -> Tensor:
-    """Each feature's place in each order, (N, orders, F). Those that do not move come last."""
+    """Each feature's place among the movable, (N, orders, F): by each key, then in reverse."""
     order = keys.masked_fill(~movable[:, None], torch.inf).argsort(dim=2, stable=True)
     numbers = torch.arange(keys.shape[2], device=keys.device).expand_as(order)
-    return torch.empty_like(order).scatter_(2, order, numbers)
+    places = torch.empty_like(order).scatter_(2, order, numbers)
+    return torch.cat([places, movable.sum(1).view(-1, 1, 1) - 1 - places], 1)
 
 
 def reference_for(batch: Batch, name: Reference) -> Tensor:
