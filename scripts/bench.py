@@ -31,6 +31,7 @@ from dcapm.network.embeddings import OnEmbeddings
 from dcapm.network.hooks import frozen, watching
 from dcapm.options import read_conf
 from scripts.bench_peers import CASES, print_peers
+from scripts.bench_store import print_store
 from scripts.bench_table import print_table
 from scripts.bench_wide import print_wide
 from scripts.plain_dcapm import plain_dcapm
@@ -227,6 +228,7 @@ PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
     "peers": print_beside_peers,
     "wide": lambda arguments: isolated(print_wide, tuned=False),
     "profile": lambda arguments: isolated(print_profile, arguments.models[0]),
+    "store": lambda arguments: print_store(arguments.repeats),
     "table": lambda arguments: print_table(arguments.photos),
 }
 

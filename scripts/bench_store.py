@@ -78,7 +78,7 @@ def table_cost(folder: Path, run: Run) -> tuple[float, float]:
 
 
 def print_store(repeats: int = 3, sizes: Iterable[int] = (50_000, 500)) -> None:
-    print("\n| Store | One run alone | Among a million rows | Time | Memory |")
+    print("| Store | One run alone | Among a million rows | Time | Memory |")
     print("| --- | --- | --- | --- | --- |")
     for samples in sizes:
         runs = made_up_runs(ROWS // samples)
