@@ -224,10 +224,16 @@ def lower_quantile(values: Tensor, share: float, valid: Tensor) -> Tensor:
 def smooth(pictures: Tensor, kernel: Tensor, padding: str) -> Tensor:
     """Convolve each channel with an odd-sized, symmetric `kernel` along every axis."""
     reach = len(kernel) // 2
-    if pictures.ndim == 3:  # a signal is too long for a matrix
-        padded = functional.pad(pictures, (reach, reach), mode=padding)
-        spectra = (torch.fft.rfft(each, padded.shape[2]) for each in (padded, kernel.to(padded)))
-        return torch.fft.irfft(next(spectra) * next(spectra), padded.shape[2])[..., 2 * reach :]
+    if pictures.ndim == 3 or max(pictures.shape[2:]) > 512:  # too long for a matrix
+        for axis in range(2, pictures.ndim):
+            lines = pictures.movedim(axis, -1)
+            padded = functional.pad(lines.flatten(1, -2), (reach, reach), mode=padding)
+            spectra = [
+                torch.fft.rfft(each.to(padded), padded.shape[2]) for each in (padded, kernel)
+            ]
+            wide = torch.fft.irfft(spectra[0] * spectra[1], padded.shape[2])
+            pictures = wide[..., 2 * reach :].reshape(lines.shape).movedim(-1, axis)
+        return pictures
 
     def matrix(side: int) -> Tensor:
         identity = torch.eye(side, dtype=pictures.dtype, device=pictures.device)[:, None]

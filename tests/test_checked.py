@@ -77,7 +77,10 @@ def test_a_wrapped_model_gives_the_plain_ones_maps(name, monkeypatch):
     monkeypatch.setattr(classifier, "WORTH_A_COPY", 0)
     model = (WRAPPED | HIDDEN)[name]()
     for method in ("ig", "saliency", "dcapm_plus", *["gradcam", "fullgrad"] * (name in WRAPPED)):
-        result, plain = (dcapm.explain(each, X, method) for each in (model, network()))
+        # A layer that is hidden, or called twice, takes no credit.
+        unseen = method == "dcapm_plus" and name in (*HIDDEN, "dict", "unnamed")
+        result = dcapm.explain(model, X, method)
+        plain = dcapm.explain(network(), X, method, **{"layers": 0} if unseen else {})
         assert_close(result.attribution, plain.attribution, rtol=1e-3, atol=1e-4)
     assert dcapm.evaluate(model, X, plain, "diffid")["diffid"].notna().all()
 

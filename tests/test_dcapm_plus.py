@@ -1,6 +1,7 @@
 """What docs/dcapm-plus.md promises of `dcapm_plus`."""
 
 import math
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -17,7 +18,8 @@ from dcapm.batch import Setting
 from dcapm.classifier import Classifier
 from dcapm.features import KINDS
 from dcapm.inputs import make_batch
-from dcapm.methods._credit import closed
+from dcapm.methods._credit import scaled_to_sum
+from dcapm.methods.dcapm_plus import ALONE
 from dcapm.network.hooks import frozen
 from dcapm.network.stages import stages_of
 from tests.networks import Awkward, Function, Linear, mlp
@@ -28,7 +30,9 @@ FEW_AND_MANY = pytest.mark.parametrize("steps", [64, 3])  # each feature alone, 
 
 
 def explain(model, x, target=None, reference=None, **options):
-    return dcapm.explain(model, x, "dcapm_plus", target, reference, **options)
+    """With `steps`, that alone decides what is few, so that narrow tables can stand for wide."""
+    with patch.dict(ALONE, clear="steps" in options):
+        return dcapm.explain(model, x, "dcapm_plus", target, reference, **options)
 
 
 def contested(logits, target):
@@ -94,8 +98,8 @@ def test_samples_with_few_and_with_many_features_share_a_batch():
     model, x = mlp(6), torch.randn(4, 6).double()
     x[0, 2:], x[2, 1:], x[3] = 0, 0, 0
     together = explain(model, x, 0, steps=3)
-    alone = torch.cat([explain(model, row[None], 0, steps=3).attribution for row in x])
-    assert_close(together.attribution, alone)
+    apart = torch.cat([explain(model, row[None], 0, steps=3).attribution for row in x])
+    assert_close(together.attribution, apart)
     assert together.status == ["ok", "ok", "ok", "empty"]
 
 
@@ -214,6 +218,34 @@ def test_a_model_that_hides_its_layers_is_credited_at_its_input():
     assert_close(explain(traced, x).attribution, explain(model, x, layers=0).attribution)
 
 
+def test_a_head_that_reads_one_position_does_not_draw_the_credit_there():
+    far = nn.Conv2d(1, 1, (1, 3), dilation=20, padding=(0, 20), bias=False).double()
+    far.weight.data[:] = torch.tensor([1, 0.01, 0.01])
+    x = torch.ones(1, 1, 48, 48).double()
+    found = explain(nn.Sequential(far, nn.Tanh()), x, lambda maps: maps[:, 0, 24, 24], 0.0)
+    assert found.attribution[0, 0, 24, 4] > 0.9 * found.attribution.sum() > 0
+
+
+def test_a_spike_stays_in_its_place_behind_a_wide_unpadded_kernel():
+    wide = nn.Conv1d(1, 2, 41, bias=False)
+    wide.weight.data.fill_(1e-3)[..., 20] = 1
+    model = nn.Sequential(wide, nn.Tanh(), nn.AdaptiveAvgPool1d(1), nn.Flatten())
+    x = torch.full((1, 1, 200), 0.01).index_fill(2, torch.tensor(25), 2)
+    assert explain(model, x, 0, output="value").attribution.argmax() == 25
+
+
+def test_a_column_that_indexes_a_table_gets_its_credit_among_many():
+    model = Function(lambda x: x.new_tensor([0, 5])[x[:, 0].long()] + x[:, 1:].sum(1) / 100)
+    found = explain(model, torch.ones(1, 200).double(), 0, rounds=1).attribution[0]
+    assert found.tolist() == pytest.approx([5] + [0.01] * 199)
+
+
+@pytest.mark.parametrize("name", ["target", "against", "labels"])
+def test_a_class_that_the_model_lacks_is_refused(name):
+    with pytest.raises(dcapm.DcapmError, match="classes are 0 to 3"):
+        explain(Awkward(), torch.rand(1, 3, 8, 8), **{"target": 0, name: 7})
+
+
 def test_a_model_whose_layers_depend_on_the_input_is_credited_at_its_input():
     class Gated(nn.Module):
         def __init__(self):
@@ -232,11 +264,11 @@ def test_a_model_whose_layers_depend_on_the_input_is_credited_at_its_input():
 def test_closing_the_sum_keeps_every_sign_and_the_order(seed, change):
     found = torch.randn(1, 9, generator=torch.Generator().manual_seed(seed)).double()
     found[0, :2] = torch.tensor([1, -1])
-    result = closed(found, found.new_tensor([change]), found != 0)
+    result = scaled_to_sum(found, found.new_tensor([change]), found != 0)
     assert result.sum() == pytest.approx(change, abs=1e-9)
     assert torch.equal(result.sign(), found.sign())
     assert torch.equal(result.argsort(), found.argsort())
-    assert_close(closed(found, found.sum(1), found != 0), found)
+    assert_close(scaled_to_sum(found, found.sum(1), found != 0), found)
 
 
 @pytest.mark.parametrize(
@@ -250,8 +282,9 @@ def test_the_passes_on_a_picture_are_counted_and_few(options, most):
     assert sum(rows) - 4 == result.steps[0] <= most
 
 
-def test_the_references_are_the_mean_colour_and_a_blur():
-    x = torch.rand(1, 3, 112, 112).double()
+@pytest.mark.parametrize("width", [112, 600])
+def test_the_references_are_the_mean_colour_and_a_blur(width):
+    x = torch.rand(1, 3, 112, width).double()
     mean, blurred = explain(Awkward().double(), x, trace=True).trace[0]["references"]
     assert_close(mean, x[0].mean((1, 2), keepdim=True).expand_as(x[0]))
     expected = gaussian_filter(x[0].numpy(), (0, 8, 8), mode="nearest", truncate=3)

@@ -12,7 +12,7 @@ FINER = 0.5  # the weight of the earlier layers, where the last one's credit is 
 SPILL = 1e-5  # of the largest gradient: what a fast convolution's rounding leaves beside it
 
 
-def sloped(features: Features, gradient: Tensor) -> Tensor:
+def has_gradient(features: Features, gradient: Tensor) -> Tensor:
     """Which features show a gradient, (N, F)."""
     size = features.signed(gradient.abs())
     return size > (SPILL * size.amax(1, keepdim=True) if features.spatial else 0)
@@ -43,13 +43,14 @@ def shared(
 
 def placed(features: Features, stages: list[Stage], credits: list[Tensor]) -> Tensor:
     """The last layer says how much a region gets, and the earlier ones where within it."""
-    layers = [
-        grid.enlarged(credit, features.shape[1:]) * credit[0].numel() / grid.share / features.count
-        for (_, grid, _), credit in zip(stages, credits, strict=False)
-    ] or credits
-    if stages and not stages[-1].grid.whole:  # by then a class token holds most of the credit
-        return torch.stack(layers).mean(0)
-    *earlier, region = layers
+    if stages:
+        credits = [
+            grid.enlarged(each, features.shape[1:]) * each[0].numel() / grid.share / features.count
+            for (_, grid, _), each in zip(stages, credits, strict=True)
+        ]
+        if not stages[-1].grid.whole:  # by then a class token holds most of the credit
+            return torch.stack(credits).mean(0)
+    *earlier, region = credits
     region = blur(region, REGION) if features.coloured else region
     if not earlier:
         return region
@@ -57,7 +58,7 @@ def placed(features: Features, stages: list[Stage], credits: list[Tensor]) -> Te
     return region + FINER * heed * torch.stack(earlier).mean(0)
 
 
-def closed(found: Tensor, change: Tensor, live: Tensor) -> Tensor:
+def scaled_to_sum(found: Tensor, change: Tensor, live: Tensor) -> Tensor:
     """One side times s and the other over s, so that the sum is `change`.
 
     That keeps every sign and the order. If no credit has the sign of the change, all that is

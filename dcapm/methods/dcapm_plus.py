@@ -12,7 +12,7 @@ from dcapm.classifier import Classifier
 from dcapm.errors import DcapmError
 from dcapm.features import SPATIAL, blur, per_sample
 from dcapm.hashing import generator
-from dcapm.methods._credit import closed, conducted, placed, shared, sloped, total
+from dcapm.methods._credit import conducted, has_gradient, placed, scaled_to_sum, shared, total
 from dcapm.methods._points import OtherLayersError, Points, visit
 from dcapm.network.stages import Stage, stages_of
 from dcapm.options import Range
@@ -22,6 +22,7 @@ SIGNED = True
 CENTRES = True  # its maps depend on whether the outputs compete
 ONLY_FOR = {"layers": SPATIAL}
 WITH_REFERENCE = {"references": ["given"]}
+ALONE = {"table": 256}  # up to so many features, or `steps`, each has a stretch of its own
 Reference = Literal["given", "mean", "blur"]
 
 
@@ -40,9 +41,9 @@ def attribute(
 ) -> Maps:
     ends = torch.stack([reference_for(batch, name) for name in references], 1)
     movable = batch.features.grouped((ends != batch.inputs[:, None]).any(1)).any(2) & batch.present
-    parts, order = [], []
+    alone, parts, order = max(steps, ALONE.get(batch.features.kind, 0)), [], []
     for few in (True, False):
-        chosen = ((movable.sum(1) <= steps) == few).nonzero()[:, 0]
+        chosen = ((movable.sum(1) <= alone) == few).nonzero()[:, 0]
         paths = 2 * len(references) * (rounds if few else 1)  # that are walked at once
         size = max(net.rows_per_pass(batch.features.shape) // paths, 1)
         for rows in chosen.split(size) if len(chosen) else ():
@@ -67,7 +68,8 @@ def _walked(
     """`stages` is None for few features. Each then moves alone, which needs no gradient."""
     features, inputs, (count, references) = batch.features, batch.inputs, ends.shape[:2]
     at, few, moving = partial(visit, net, batch, stages), stages is None, movable.sum(1)
-    stretches, orders = moving.clamp(1, steps), 2 * rounds if few else 2
+    stretches = moving.clamp(min=1) if few else torch.full_like(moving, steps)
+    orders = 2 * rounds if few else 2
     # One row per path: by sample, then reference, then order.
     row = torch.arange(count * references * orders, device=inputs.device)
     end, sample = row // orders, row // (orders * references)
@@ -76,45 +78,45 @@ def _walked(
     # 1. Visit the ends, which all paths share.
     own = torch.arange(count, device=inputs.device)
     both = at(torch.cat([inputs, *ends]), torch.cat([own, own.repeat_interleave(references)]))
-    first, last = both[count + end], both[sample]
+    at_reference, at_input = both[count + end], both[sample]
     start, finish = both.score[:count], both.score[count:].view(count, -1).mean(1)
     # A dummy is what has shown no gradient so far.
-    live = movable if few else movable & sloped(features, both.gradient[:count])
+    live = movable if few else movable & has_gradient(features, both.gradient[:count])
 
     def credit(before: Points, after: Points, moved: Tensor) -> list[Tensor]:
         """Of one stretch, by stage or else by feature, as the mean over each sample's paths."""
         if not few:
-            shown = sloped(features, before.gradient).unflatten(0, (count, -1)).any(1)
+            shown = has_gradient(features, before.gradient).unflatten(0, (count, -1)).any(1)
             live.logical_or_(movable & shown)
         found = [conducted(before, after, stage.name) for stage in stages or ()]
         found = found or [shared(features, before, after, given - reference, moved, live[sample])]
         return [each.unflatten(0, (count, -1)).mean(1) for each in found]
 
-    def drawn(credits: list[Tensor]) -> Tensor:
+    def as_map(credits: list[Tensor]) -> Tensor:
         if stages is None or not features.spatial:
             return credits[0]
-        heeded = features.spread(live.where(total(live) > 0, movable))
-        return closed(placed(features, stages, credits) * heeded, start - finish, heeded)
+        real = features.spread(live.where(total(live) > 0, movable))
+        return scaled_to_sum(placed(features, stages, credits) * real, start - finish, real)
 
     # 2. Order few features at random, and many by their credit so far.
     if few:
         draws = torch.rand(features.count, rounds, generator=generator(batch.setting.seed, "order"))
         keys = draws.to(inputs.device)[batch.present.cumsum(1) - 1].mT
     else:
-        keys = drawn(credit(first, last, movable[sample].to(inputs))).view(count, 1, -1)
+        keys = as_map(credit(at_reference, at_input, movable[sample].to(inputs))).view(count, 1, -1)
     sums: list[Tensor] = []
     for done in range(1, 2 if few else rounds + 1):
         places = _places(keys, movable)[sample, row % orders].to(inputs)
-        here, fade = first, torch.zeros_like(places)
+        here, fade = at_reference, torch.zeros_like(places)
         # 3. Bring them in, in that order and in its reverse, and credit each stretch.
         for step in range(1, most + 1):
             ahead = step - places if few else 2 * step / steps - places / moving[sample, None]
             was, fade = fade, ahead.clamp(0, 1) * movable[sample]
             points = torch.lerp(reference, given, features.spread(fade))
-            before, here = here, last if step == most else at(points, sample)
+            before, here = here, at_input if step == most else at(points, sample)
             new = credit(before, here, fade - was)
             sums = [a + b for a, b in zip(sums, new, strict=True)] if sums else new
-        attribution = drawn([each / done for each in sums])
+        attribution = as_map([each / done for each in sums])
         keys = attribution.view(count, 1, -1)
     return maps(
         attribution,

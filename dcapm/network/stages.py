@@ -3,7 +3,7 @@
 import heapq
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -28,14 +28,12 @@ class Stage(NamedTuple):
 
 
 def stages_of(net: Classifier, batch: Batch, count: int) -> list[Stage]:
-    """At most `count`, evenly spaced and ending with the last. None if the model hides them."""
+    """At most `count`, evenly spaced and ending with the last. There may be none."""
     cache, key = batch.setting.cache.setdefault(net, {}), ("stages", batch.features.shape)
     if not (count and batch.features.spatial):
         return []
     if key not in cache:
-        cache[key] = []
-        with suppress(DcapmError):  # a fault of the model's own comes up again in the next pass
-            cache[key] = _found(net, batch)
+        cache[key] = _found(net, batch)
     found: list[Stage] = cache[key]
     count = min(count, len(found))
     return [found[-1 - len(found) * back // count] for back in reversed(range(count))]
@@ -59,7 +57,10 @@ def reporting(
 
 def _found(net: Classifier, batch: Batch) -> list[Stage]:
     """On the plain network and on noise, so that neither the fast copy nor a sample has a say."""
-    layers = visible_layers(net.network, "dcapm_plus")
+    try:
+        layers = visible_layers(net.network, "dcapm_plus")
+    except DcapmError:  # it is scripted, traced or exported
+        return []
     seen: list[tuple[str, Tensor]] = []
 
     def watch(report: Callable[[Tensor], None]) -> Any:
@@ -75,9 +76,13 @@ def _found(net: Classifier, batch: Batch) -> list[Stage]:
     samples = min(net.rows_per_pass(batch.features.shape), 2)
     noise = torch.rand(samples, *like.shape[1:], generator=generator("stages")).to(like)
     cuts: set[Any] = set()
+    read: dict[str | None, Tensor] = {}  # which values have a gradient, by layer. None is the input
 
     def work(rows: slice, leaf: Tensor, logits: Tensor) -> tuple[Tensor]:
         cuts.update(_cuts(logits))
+        wanted = {None: leaf} | {name: output for name, output in seen if output.grad_fn in cuts}
+        slopes = torch.autograd.grad(logits[:, 0].sum(), [*wanted.values()], materialize_grads=True)
+        read.update(zip(wanted, (slope != 0 for slope in slopes), strict=True))
         return (logits,)
 
     start = partial(geometry.watching, lambda _: None)
@@ -89,8 +94,17 @@ def _found(net: Classifier, batch: Batch) -> list[Stage]:
         for number, (name, output) in enumerate(seen)
         if output.grad_fn in cuts and calls[name] == 1
     }
-    grids = ((name, geometry.grid(n, samples), size) for n, name, size in outputs.values())
+    try:
+        grids = [(name, geometry.grid(n, samples), size) for n, name, size in outputs.values()]
+    except DcapmError:  # their positions cannot be measured
+        return []
     found = [Stage(name, grid, size) for name, grid, size in grids if grid]
+    if found and (last := found[-1]).grid.whole:
+        shares = [
+            each.any(1).float().mean() for each in (last.grid.read(read[last.name]), read[None])
+        ]
+        if shares[0] < shares[1] / 2:  # a head that reads few positions would draw all credit there
+            return []
     found = [each for each in found if each.grid.cells[0].numel() <= MOST_POSITIONS] or found[-1:]
     # What a convolution or its norm gives is only half a step, if there are whole ones.
     halves = (*CONVOLUTIONS, nn.modules.batchnorm._BatchNorm)
