@@ -86,6 +86,43 @@ def test_a_change_is_noticed(change):
     assert not torch.equal(after, before)
 
 
+def test_a_change_to_a_tied_weight_is_noticed():
+    model = network()
+    model.insert(5, nn.ConvTranspose2d(32, 32, 3))
+    model[5].weight = model[3].weight
+    ig(model)
+    model[3].weight.data.mul_(2)
+    assert_close(ig(model), ig(copy.deepcopy(model)))
+
+
+def test_a_copy_that_caches_what_it_makes_of_a_weight_is_not_kept():
+    from transformers.models.levit.modeling_levit import LevitAttention
+
+    layers = [
+        nn.Flatten(),
+        nn.Unflatten(1, (4, 147)),
+        LevitAttention(147, 4, 1, 2, 2),
+        nn.Flatten(),
+    ]
+    ig(model := nn.Sequential(*layers))
+    model.train()[2].attention_biases.data.normal_(0, 3)  # `train` empties the model's own cache
+    assert_close(ig(model), ig(copy.deepcopy(model)))
+
+
+def guided(layer, before, after):
+    return (before[0].relu(),) if isinstance(layer, nn.ReLU) else None
+
+
+def test_a_hook_on_all_modules_is_heeded(monkeypatch):
+    monkeypatch.setattr(nn.modules.module, "_global_is_full_backward_hook", None)  # it stays set
+    model = network()
+    model[2] = nn.ReLU()
+    ig(model)
+    with nn.modules.module.register_module_full_backward_hook(guided):
+        found, expected = ig(model), ig(copy.deepcopy(model).double(), X.double())
+    assert (found - expected).norm() < 1e-4 * expected.norm()
+
+
 class Switched(nn.Module):
     skips = False
 

@@ -15,6 +15,7 @@ from torch.testing import assert_close
 import dcapm
 from dcapm.features import blur, rise_kernel
 from dcapm.metrics import road
+from dcapm.metrics._agreement import spearman
 from dcapm.metrics.road import impute
 from tests.networks import Awkward, Function, Linear, tiny_bert
 
@@ -198,6 +199,20 @@ def test_squaring_buys_the_listed_scores_but_not_the_kept_one():
     assert (plain[names[1]] < 0.999).all()
     assert (squared["entropy"] < plain["entropy"]).all()
     assert squared[names[0]].mean() < plain[names[0]].mean() / 2
+
+
+def test_rank_correlations_of_many_rows_are_each_rows_own():
+    first, second = torch.randint(-3, 4, (2, 6, 9, 2)).float()
+    valid = torch.rand(6, 9) < 0.7
+    first[0, ~valid[0]] = math.nan  # which is left out
+    second[3, valid[3]], first[4, valid[4], 0], valid[5] = 1, math.inf, False
+    expected = [
+        stats.spearmanr(a[kept].flatten(), b[kept].flatten()).statistic
+        for a, b, kept in zip(first[:3], second[:3], valid[:3], strict=True)
+    ]
+    assert spearman(first, second, valid).tolist() == pytest.approx(
+        expected + [math.nan] * 3, nan_ok=True
+    )
 
 
 def test_the_kept_score_is_spearmans_over_what_remains():

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -146,6 +147,19 @@ def test_a_run_without_maps_has_the_same_rows_and_repeats_at_no_cost(
     assert work() == (6, 6) and results()[["entropy", "diffid"]].notna().all().all()
     run(*small, *QUICK)
     assert work() == (6, 0) and dcapm.load_attribution(results().iloc[0], "out").any()
+
+
+def test_a_run_removes_the_half_written_files_that_no_writer_can_still_have(small, tmp_path):
+    job = prepare(compose([*small, *QUICK, f"output_dir={tmp_path}/out"]), {})
+    old, recent, mine = f".{'a' * 32}.partial", f".{'b' * 32}.partial", ".mine.partial"
+    places = [tmp_path / "out" / p for p in ("rows", f"attributions/{job.identity.procedure}")]
+    for place in places:
+        place.mkdir(parents=True)
+        for name, hours in ((old, 25), (recent, 23), (mine, 25)):
+            (place / name).touch()
+            os.utime(place / name, (time.time() - 3600 * hours,) * 2)
+    runner.run(job)
+    assert [{p.name for p in place.glob(".*")} for place in places] == [{recent, mine}] * 2
 
 
 def test_a_figure_explains_again_what_its_run_did_not_keep(small, tmp_path):

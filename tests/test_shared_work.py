@@ -87,6 +87,21 @@ def test_equal_paths_share_their_second_maps_too(base, passes, tmp_path):
     assert first and first == second and passes["backward"] < 1.05 * one
 
 
+def test_a_randomised_network_walks_its_own_paths(base, tmp_path):
+    run = base.scored("randomisation").set({"samples": 2, "metric.randomisation.blocks": 1})
+    runs = [run, run.set({"method.tau": 0.11})]
+    alone = [computed([each], tmp_path / "alone") for each in runs][-1]
+    shared, same = computed(runs, tmp_path / "shared"), ["steps", "score_start", "randomisation"]
+    pd.testing.assert_frame_equal(shared[same], alone[same])
+
+
+def test_a_power_shares_the_walk_when_no_maps_are_kept(base, passes, tmp_path):
+    run = base.scored("entropy").set(keep_maps=False)
+    rows = computed([run, run.set({"method.power": 2})], tmp_path / "out")
+    assert passes["backward"] < 1.5 * (rows.query("power == 1")["steps"] + 1).sum()
+    assert len(rows) == 10 and not (tmp_path / "out/attributions").exists()
+
+
 def test_a_second_tolerance_takes_no_pass_and_scores_the_same(base, passes, tmp_path, monkeypatch):
     run = base.using("saliency").scored("non_sensitivity", "deletion")
     wider = {"metric.non_sensitivity.eps": 0.01, "metric.non_sensitivity.output": "logit"}

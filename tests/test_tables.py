@@ -74,10 +74,11 @@ def store(folder, run, values, data="photos", weights="weights", size=1000, stal
         "dataset": {"fingerprint": data, "size": size},
         "notes": [],
         "model": {"weights": weights, "training": {}},
-        "environment": {"hardware": "an abacus"},
+        "environment": {"hardware": "an abacus CPU of old"},
     }
     shared = {key: run[key] for key in ("dataset", "model", "method", "scale")}
     shared |= {"run": name, "record": Store(folder).save_record(record), "part": "0"}
+    shared |= {"seconds": 2.0}
     shared |= {"options": method.all_options, "revision": method.revision - stale}
     shared |= {"dataset_fingerprint": data, "weights": weights, "dataset_size": size, "label": 0}
     rows = []
@@ -166,6 +167,11 @@ def test_a_comparison_keeps_to_the_precision_in_which_it_is_most_complete(tmp_pa
     store(tmp_path, runs["DCAPM"], [1] * 3)
     assert shown() == ([[1, 1]] * 3, False)
     assert shown(fresh=mixed) == ([[2, 2]] * 3, True)
+
+
+def test_tables_hands_keep_maps_to_every_run(run):
+    lines = run("tables", "table_12", "keep_maps=false", "--dry-run").splitlines()
+    assert len(lines) == 2 and all(" keep_maps=false " in line for line in lines)
 
 
 def test_mixed_runs_can_be_asked_for_and_are_told_from_float32(run, tmp_path):
@@ -397,7 +403,8 @@ def test_published_results_are_labelled_and_never_pass_for_a_users_own(run, tmp_
     assert "## Table 12" in (tmp_path / "docs/results.md").read_text("utf-8")
 
     shutil.rmtree(out)
-    assert "2 runs" in run("tables", "table_12", "--plan")
+    plan = run("tables", "table_12", "keep_maps=false", "--plan")
+    assert "2 runs" in plan and "an abacus CPU of old" in plan  # timed by the published rows
     assert "Published results" in run("report", "table_12")
     pd.testing.assert_frame_equal(pd.read_csv(out / "report/table_12.csv"), own)
     for name in ("table_12.md", "table_12.tex", "claims.md", "index.html"):
@@ -449,6 +456,7 @@ def test_a_sweep_becomes_a_table_and_a_plot(run, small, results, tmp_path):
         (["tables", "tabel_06"], "Did you mean 'table_06'"),
         (["tables", "scale=fast"], "smoke, quick, paper"),
         (["tables", "samples=0"], "samples must be at least 1"),
+        (["tables", "keep_maps=few"], "keep_maps must be"),
         (["tables", "sample=5"], "Did you mean 'samples'"),
         (["table", "table_06"], "dcapm tables table_06"),
         (["table", "--name", "../x"], "--name takes"),

@@ -21,7 +21,10 @@ from dcapm.study.work import Work
 SCALES = ("smoke", "quick", "paper")
 # The settings that each command takes. Only the scale and the precision change what a run is.
 SETTINGS = {
-    "tables": ("scale", "samples", "precision", "output_dir", "data_dir", "device", "batch_size"),
+    "tables": (
+        *("scale", "samples", "precision", "output_dir", "data_dir"),
+        *("device", "batch_size", "keep_maps"),
+    ),
     "report": ("scale", "output_dir"),
 }
 TITLE = "DCAPM: the paper's tables, figures and claims"
@@ -56,6 +59,8 @@ def _read(command: str, words: list[str]) -> tuple[list[str], dict[str, Any]]:
             raise unknown("setting", key, SETTINGS[command])
         if key in ("samples", "batch_size") and re.fullmatch(r"-?\d+", value):
             settings[key] = int(value)
+        if key == "keep_maps":
+            settings[key] = {"true": True, "false": False}.get(value.lower(), value)
     if settings.get("scale", "quick") not in SCALES:
         raise unknown("scale", settings["scale"], SCALES)
     return only, settings

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
+from torch.utils._pytree import tree_leaves
 
 from dcapm.network.convolution import FastConv, FastSequence, fits
 from dcapm.network.embeddings import inside
@@ -55,9 +56,32 @@ def fast_copy(
             return wrapped(kept.network)
     if (fast := accelerated(model, tried, mixed)) is None:
         return None
-    shared = set(map(id, _tensors(fast)))  # a change to these reaches the copy by itself
-    place.put(Copy(fast, {about}), lambda tensor: id(tensor) not in shared)
+    if place.state.text and not _caches(fast, model):
+        shared = _shared(fast, model)  # a change to these reaches the copy by itself
+        place.put(Copy(fast, {about}), lambda tensor: id(tensor) not in shared)
     return wrapped(fast)
+
+
+def _shared(fast: nn.Module, model: nn.Module) -> set[int]:
+    """The tensors that the copy has wherever the model has them. A tied one has several places."""
+    ours, theirs = (
+        dict(each.named_parameters(remove_duplicate=False))
+        | dict(each.named_buffers(remove_duplicate=False))
+        for each in (fast, model)
+    )
+    replaced = {id(tensor) for name, tensor in theirs.items() if ours.get(name) is not tensor}
+    return set(map(id, theirs.values())) - replaced
+
+
+def _caches(fast: nn.Module, model: nn.Module) -> bool:
+    """Whether the probe left tensors in the copy, which would outlast the weights they are from."""
+    own = set(map(id, _tensors(model)))
+
+    def others(network: nn.Module) -> int:
+        held = tree_leaves([vars(layer) for layer in network.modules()])
+        return sum(type(each) is Tensor and id(each) not in own for each in held)
+
+    return others(fast) > others(model)
 
 
 def accelerated(

@@ -12,6 +12,7 @@ from torch.nn.parameter import is_lazy
 from dcapm.errors import DcapmError
 
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+ON_ALL = [getattr(nn.modules.module, f"_global{name}") for name in HOOKS]  # every layer's hooks
 FULL = "_is_full_backward_hook"  # a layer takes backward hooks of one kind only
 LIBRARIES = ("torch", "transformers", "timm")  # whose `train` changes no weight
 _LEFT: WeakKeyDictionary[nn.Module, list[Any]] = WeakKeyDictionary()
@@ -137,7 +138,7 @@ def watching(
 
 def hooked(layer: nn.Module) -> bool:
     """Whether a hook could see, or undo, a rewrite of this layer."""
-    return any(getattr(layer, name) for name in HOOKS)
+    return any(ON_ALL) or any(getattr(layer, name) for name in HOOKS)
 
 
 def last_transformer_block(network: nn.Module) -> nn.Module | None:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from dcapm.network.hooks import LIBRARIES
+from dcapm.network.hooks import LIBRARIES, ON_ALL
 
 STOCK = {*LIBRARIES, "torchvision", "builtins", "collections", "copyreg", "functools", "numpy"}
 
@@ -29,7 +29,7 @@ class State(pickle.Pickler):
         self.stock = True
         self.text: bytes | None = None
         try:
-            self.dump(network)
+            self.dump((network, ON_ALL))
             self.text = file.getvalue()
         except Exception:  # each object that refuses has an error of its own
             pass

@@ -46,6 +46,7 @@ def run(job: Job) -> Outcome:
     own_pool = job.method.needs_pool and not job.dataset.training
     pool = pool_of(contents, vars(job.config)) if own_pool else None
     record = register(job, store, pool=pool, explained=job.config.samples)
+    store.tidy(job.identity.procedure)
     shelf = Shelf(store, job.identity.procedure)
     stored, pending = _pending(job, shelf, record, contents)
     reused = len(job.items) - len(pending)

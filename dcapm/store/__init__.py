@@ -15,6 +15,7 @@ from dcapm.files import write, writing
 from dcapm.hashing import digest
 
 FORMAT = 3
+ABANDONED = 24 * 3600  # seconds: no write takes so long, and no two machines' clocks differ so much
 Read = TypeVar("Read")
 
 
@@ -31,6 +32,16 @@ class Store:
     @property
     def lock(self) -> Path:
         return self.folder / ".lock"
+
+    def tidy(self, procedure: str) -> None:
+        """Remove the half-written files that kills have left, where such a run writes."""
+        name = f".{'[0-9a-f]' * 32}.partial"
+        packs = (f"{kind}/{procedure}" for kind in ("attributions", "scores"))
+        for place in ("rows", "runs", "samples", "probes", "measured", "panels", *packs):
+            for path in (self.folder / place).glob(name):
+                with suppress(OSError):  # another run was quicker, or the disk is read-only
+                    if path.stat().st_mtime < time.time() - ABANDONED:
+                        path.unlink()
 
     def read(self, path: Path, parse: Callable[[BinaryIO], tuple[int, Read]]) -> Read | None:
         """None if there is no such file. `parse` gives its format and content, or raises."""

@@ -26,7 +26,7 @@ DIGITS = 7
 def publish(own: Stored, published: Stored, chosen: Sequence[Artefact]) -> int:
     """Join the current rows and public measures that artefacts ask for. Gives the new size.
 
-    `own` may hold a single run. Curves, times, map keys and paths stay behind.
+    `own` may hold a single run. Curves, map keys and paths stay behind.
     """
     scales = ("quick", "paper")
     runs = [run for artefact in chosen for scale in scales for run in artefact.runs(scale)]
@@ -77,7 +77,7 @@ def _compact(row: Row) -> Row:
     for score in row["scores"].values():
         values = score["values"].items()
         score["values"] = {name: _short(v) for name, v in values if not isinstance(v, list)}
-    dropped = dict.fromkeys(("seconds", "attribution", "procedure", "reason"))
+    dropped = dict.fromkeys(("attribution", "procedure", "reason"))
     return {name: _short(value) for name, value in row.items()} | dropped
 
 

@@ -39,17 +39,26 @@ class Walks:
         """The job, taking what is kept, and keeping what the `later` runs will want."""
         if (method := job.method).function is not dcapm.stream:
             return job
-        # A run with the same options finds the maps in the store.
-        others = [r.spec.method.options for r in later if r.spec.method.options != method.options]
+        # A run with the same options finds the maps in the store, if they are kept there.
+        stored = method.options if job.config.keep_maps else None
+        others = [r.spec.method.options for r in later if r.spec.method.options != stored]
         # What a metric explains again depends on the first map, so on its weighting.
         alike = [other for other in others if other["weighting"] == method.options["weighting"]]
-        first, again = partial(self._stream, others), partial(self._stream, alike)
+        first, again = (partial(self._stream, job.net, each) for each in (others, alike))
         spec = replace(job.spec, method=replace(method, function=first, again=again))
         return replace(job, spec=spec, clock=lambda: time.perf_counter() + self.saved)
 
     def _stream(
-        self, later: Sequence[Options], net: Classifier, batches: Iterable[Batch], **options: Any
+        self,
+        common: Classifier,
+        later: Sequence[Options],
+        net: Classifier,
+        batches: Iterable[Batch],
+        **options: Any,
     ) -> Explained:
+        if net is not common:  # a metric's own, such as one with reset weights
+            yield from dcapm.stream(net, batches, **options)
+            return
         samples, own = (one for batch in batches for one in batch.split(1)), options["weighting"]
         for sample in samples:
             path = dcapm.path_of(sample, options)
