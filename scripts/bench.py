@@ -31,7 +31,6 @@ from dcapm.network.embeddings import OnEmbeddings
 from dcapm.network.hooks import frozen, watching
 from dcapm.options import read_conf
 from scripts.bench_peers import CASES, print_peers
-from scripts.bench_store import print_store
 from scripts.bench_table import print_table
 from scripts.bench_wide import print_wide
 from scripts.plain_dcapm import plain_dcapm
@@ -220,6 +219,12 @@ def print_memory(arguments: argparse.Namespace) -> None:
         print(f"| IG, {steps} steps | {isolated(memory_case, 'ig', 1, {'steps': steps}):.2f} GB |")
 
 
+def print_store_costs(arguments: argparse.Namespace) -> None:
+    from scripts.bench_store import print_store  # the other parts do without Hydra
+
+    print_store(arguments.repeats)
+
+
 PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
     "steps": print_steps,
     "call": print_calls,
@@ -228,7 +233,7 @@ PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
     "peers": print_beside_peers,
     "wide": lambda arguments: isolated(print_wide, tuned=False),
     "profile": lambda arguments: isolated(print_profile, arguments.models[0]),
-    "store": lambda arguments: print_store(arguments.repeats),
+    "store": print_store_costs,
     "table": lambda arguments: print_table(arguments.photos),
 }
 
