@@ -18,7 +18,7 @@ from dcapm.metrics import Metric
 from dcapm.metrics.registry import PLANTED, Wanted, load_metrics
 from dcapm.names import classes_of
 from dcapm.network.devices import workplace
-from dcapm.objective import Output, agree, contested, pick
+from dcapm.objective import Output, agree, score_for
 from dcapm.options import Seed, convert
 from dcapm.pipeline import assess
 from dcapm.regions import with_region
@@ -238,9 +238,7 @@ def _confirmed(caller: Caller, batch: Batch, method: Method, result: Result) -> 
     if result.seed != batch.setting.seed:
         raise DcapmError(f"The result has another seed. Pass its seed={result.seed}.")
     logits = net.logits(batch.inputs, batch.context)
-    score = (contested if method.centres and net.output == "softmax" else pick)(
-        logits, batch.target
-    )
+    score = score_for(net.output, method.centres)(logits, batch.target)
     # Beside all logits, whose size says what rounding is.
     both = (torch.cat([logits.flatten(), each.to(logits)]) for each in (score, result.score_start))
     if not agree(next(both), next(both), net.coarse or result.precision == "mixed"):

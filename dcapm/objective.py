@@ -35,6 +35,11 @@ def contested(logits: Tensor, classes: Tensor) -> Tensor:
     return pick(logits, classes) - TEMPERATURE * (others / TEMPERATURE).logsumexp(1)
 
 
+def score_for(output: Output, centres: bool = True) -> Callable[[Tensor, Tensor], Tensor]:
+    """What a method explains. Only outputs that are known to compete are set against each other."""
+    return contested if centres and output == "softmax" else pick
+
+
 def reading(logits: Tensor, classes: Tensor, output: Output) -> Tensor:
     """What metrics read: a probability, unless the outputs are plain values."""
     if output == "value" or (output is None and logits.shape[1] == 1):

@@ -8,12 +8,9 @@ from torch import Tensor
 
 from dcapm.batch import Batch, ByName, Rows
 from dcapm.classifier import Classifier, input_gradient
+from dcapm.network.layers import OtherLayersError
 from dcapm.network.stages import Stage, reporting
-from dcapm.objective import contested, pick
-
-
-class OtherLayersError(Exception):
-    """A pass did not go through the stages as the first one did."""
+from dcapm.objective import score_for
 
 
 @dataclass
@@ -30,8 +27,7 @@ def visit(
     net: Classifier, batch: Batch, stages: list[Stage] | None, points: Tensor, rows: Tensor
 ) -> Points:
     """Point i belongs to sample `rows[i]`. If `stages` is None, no gradient is taken."""
-    # Only outputs that are known to compete may be set against each other.
-    of = contested if net.output == "softmax" else pick
+    of = score_for(net.output)
     context, target = batch.context_of(rows), batch.target[rows]
     if stages is None:
         return Points(of(net.logits(points, context), target), None, ByName(), ByName())

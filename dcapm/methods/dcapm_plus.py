@@ -13,7 +13,8 @@ from dcapm.errors import DcapmError
 from dcapm.features import SPATIAL, blur, per_sample
 from dcapm.hashing import generator
 from dcapm.methods._credit import conducted, has_gradient, placed, scaled_to_sum, shared, total
-from dcapm.methods._points import OtherLayersError, Points, visit
+from dcapm.methods._points import Points, visit
+from dcapm.network.layers import OtherLayersError
 from dcapm.network.stages import Stage, stages_of
 from dcapm.options import Range
 

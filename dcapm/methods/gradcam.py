@@ -16,7 +16,13 @@ from dcapm.features import SPATIAL
 from dcapm.network.geometry import Geometry, Watch
 from dcapm.network.grid import Grid
 from dcapm.network.hooks import last_transformer_block, watching
-from dcapm.network.layers import CONVOLUTIONS, layer_named, replacing, visible_layers
+from dcapm.network.layers import (
+    CONVOLUTIONS,
+    OtherLayersError,
+    layer_named,
+    replacing,
+    visible_layers,
+)
 from dcapm.objective import pick
 
 REVISION = 2
@@ -49,10 +55,6 @@ class Found(NamedTuple):
     number: int
     shapes: list[torch.Size]  # of them all
     grid: Grid
-
-
-class OtherLayersError(Exception):
-    """A pass did not go as the one before."""
 
 
 def attribute(net: Classifier, batch: Batch, *, layer: str | None) -> Maps:

@@ -11,7 +11,7 @@ from dcapm.batch import Batch
 from dcapm.classifier import Classifier
 from dcapm.hashing import digest
 from dcapm.metrics import Case, Column, column
-from dcapm.objective import contested, pick
+from dcapm.objective import contested, pick, score_for
 
 REVISION = 1
 HIGHER_IS_BETTER = False
@@ -28,7 +28,7 @@ def score(case: Case) -> dict[str, Column]:
     batch = batch if batch.origin is None else batch.replace(reference=batch.origin)
     # A feature that equals its reference has the value 0, and changes no other's.
     players = features.grouped(batch.inputs != batch.reference).any(2) & batch.present
-    many, which = players.sum(1) > MOST, int(case.method.centres and net.output == "softmax")
+    many, which = players.sum(1) > MOST, SCORES.index(score_for(net.output, case.method.centres))
     exact, known = torch.zeros_like(players, dtype=torch.float64), _found.setdefault(net, {})
     for row in (~many).nonzero()[:, 0].tolist():
         if (key := _key(sample := batch[[row]])) not in known:

@@ -14,6 +14,10 @@ from dcapm.network.wrappers import ChannelsLast
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
+class OtherLayersError(Exception):
+    """A pass did not go through the layers that an earlier one did."""
+
+
 def visible_layers(network: nn.Module, method: str, every: bool = False) -> dict[str, nn.Module]:
     """The modules that can be hooked, by name. Some with weights must be, or `every` one."""
     named = dict(network.named_modules())

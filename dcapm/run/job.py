@@ -92,10 +92,14 @@ class Job:
         others = [name for name in self.dataset.classes if name.casefold() != classes[0].casefold()]
         return [others[0] if len(others) == 1 else f"not {classes[0]}", classes[0]]
 
+    @property
+    def binary(self) -> bool:
+        """Whether one logit stands for two answers."""
+        return len(self.answers) > len(self.model.classes)
+
     def predicted(self, batch: Batch) -> list[int]:
         """Of a batch whose targets are still the highest outputs."""
-        binary = len(self.answers) > len(self.model.classes)
-        return ((self.net.score(batch) > 0).long() if binary else batch.target).tolist()
+        return ((self.net.score(batch) > 0).long() if self.binary else batch.target).tolist()
 
     @cached_property
     def labels(self) -> list[int | None]:
@@ -199,12 +203,12 @@ class Job:
 
     def _masks(self, item: Item) -> dict[int, Tensor]:
         """Of its region, by the model's class. A single logit is class 0, and says yes."""
-        binary, masks = len(self.answers) > len(self.model.classes), {}
+        masks = {}
         for label, mask in (item.region() if item.region else {}).items():
             if label is None:
                 masks[EXPLAINED] = self.model.encoder.features(mask)
             elif (number := self.labels[label]) is not None:
-                masks[1 - number if binary else number] = self.model.encoder.features(mask)
+                masks[1 - number if self.binary else number] = self.model.encoder.features(mask)
         return masks
 
     def setting(self, trace: bool = False, progress: Callable[[float], object] = float) -> Setting:

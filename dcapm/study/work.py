@@ -33,12 +33,8 @@ def _ordered(runs: Sequence[Run]) -> list[Run]:
     first: dict[str, int] = {}
 
     def place(run: Run) -> tuple[str, int, int]:
-        kin = family(run), digest(family(run), run.spec.method.options)
-        return (
-            _setup(run),
-            first.setdefault(kin[0], len(first)),
-            first.setdefault(kin[1], len(first)),
-        )
+        same = digest(kin := family(run), run.spec.method.options)
+        return _setup(run), first.setdefault(kin, len(first)), first.setdefault(same, len(first))
 
     return sorted(runs, key=place)
 
