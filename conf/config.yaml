@@ -9,8 +9,8 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-scale: quick  # smoke, quick or paper
-samples: {default: 8, smoke: 2, paper: 500}
+scale: quick  # smoke, quick, published or paper
+samples: {default: 8, smoke: 2, published: 24, paper: 500}
 seed: 42
 target: null  # predicted (in a grid, label), or a class's number or name
 against: null  # a second class, whose output is taken from the target's

@@ -192,5 +192,6 @@ def test_a_metric_that_runs_the_model_leaves_nothing_behind_after_an_exception(n
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_all_means_every_metric_that_applies(kind):
-    assert {m.name for m in any_metrics("all", kind)} == {n for n, k in METRICS if k == kind}
+def test_all_means_every_metric_that_applies_in_our_reading(kind):
+    ours = {name for name, each in METRICS if each == kind and not name.endswith("_readings")}
+    assert {metric.name for metric in any_metrics("all", kind)} == ours

@@ -1,7 +1,7 @@
 """Metrics: one module here and one file in `conf/metric/` each (docs/extending.md)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -20,6 +20,7 @@ class Case(Rows):
     maps: Maps
     net: Classifier
     method: Method
+    shared: dict[Any, Any] = field(default_factory=dict)  # what one metric leaves for the next
 
 
 class Column(NamedTuple):

@@ -11,7 +11,7 @@ from dcapm.errors import DcapmError
 from dcapm.features import Features, blur, per_sample, whole
 from dcapm.metrics import Case, Column, column
 from dcapm.metrics._groups import patches, summed
-from dcapm.metrics._removal import both_orders, no_classes, respond
+from dcapm.metrics._removal import Response, both_orders, no_classes, respond
 from dcapm.objective import pick, reading
 from dcapm.options import Count, Fraction
 
@@ -25,14 +25,10 @@ def check(features: type[Features], options: Mapping[str, Any]) -> None:
         raise DcapmError(f"A {features.kind} cannot be blurred: use fill=mean or fill=reference.")
 
 
-def score(
-    case: Case,
-    *,
-    fill: Literal["mean", "blur", "reference"],
-    fractions: list[Fraction],
-    patch: Count = 1,
-    ranking: Literal["magnitude", "signed"] = "magnitude",
-) -> dict[str, Column]:
+def removals(
+    case: Case, fill: str, fractions: list[float], patch: int, ranking: str
+) -> tuple[Response, tuple[str, Tensor]]:
+    """The answers at each fraction, most relevant removed first, and where that means nothing."""
     batch, features = case.batch, case.batch.features
     values = (features.signed if ranking == "signed" else features.magnitude)(case.maps.attribution)
     if patch > 1 and features.spatial:
@@ -59,10 +55,24 @@ def score(
         mean = (inputs.flatten(1) * kept).sum(1) / kept.sum(1)
         return torch.where(removed, per_sample(mean, inputs), inputs)
 
-    def gap(values: Tensor) -> Tensor:
-        return (values[:, 1::2] - values[:, ::2]).mean(1)
+    few = ("there are too few features to remove any", counts.amax(1) == 0)
+    return respond(case, 2 * len(fractions), perturb), few
 
-    logit, probability, predicted = respond(case, 2 * len(fractions), perturb)
+
+def gap(values: Tensor) -> Tensor:
+    return (values[:, 1::2] - values[:, ::2]).mean(1)
+
+
+def score(
+    case: Case,
+    *,
+    fill: Literal["mean", "blur", "reference"],
+    fractions: list[Fraction],
+    patch: Count = 1,
+    ranking: Literal["magnitude", "signed"] = "magnitude",
+) -> dict[str, Column]:
+    batch = case.batch
+    (logit, probability, predicted), few = removals(case, fill, fractions, patch, ranking)
     whole_logits = case.net.logits(batch.inputs, batch.context).double()
     clean = pick(whole_logits, batch.target)
     if not case.net.competing(batch):
@@ -72,7 +82,6 @@ def score(
             probability = -(probability - read[:, None]).abs()
         clean = clean.abs()
     right = (predicted == batch.label[:, None]).double()
-    few = ("there are too few features to remove any", counts.amax(1) == 0)
     return {
         "diffid": column(gap(probability), few),
         "diffid_logit": column(gap(logit) / clean, few, ("the logit is not positive", clean <= 0)),

@@ -20,6 +20,7 @@ from dcapm.inputs import Further, make_batch
 from dcapm.models import Model
 from dcapm.models.encoders import Encoded, stack
 from dcapm.models.snapshots import Snapshot, restore, training_state
+from dcapm.network.devices import require_bfloat16
 from dcapm.network.hooks import frozen, watching
 from dcapm.options import Count, NonNegative, Positive, Seed
 from dcapm.progress import progress
@@ -41,9 +42,11 @@ class Recipe:
     # On planted data: show each sample with two fillers, and penalise the logits' squared gap.
     agreement: Positive | None = None
     batches: Count | None = None  # an epoch has about so many at least: `batch_size` is cut to fit
+    precision: Literal["mixed"] | None = None  # passes in bfloat16, which take half the time
 
     def describe(self) -> dict[str, Any]:
-        return {k: v for k, v in asdict(self).items() if k not in ("agreement", "batches") or v}
+        optional = ("agreement", "batches", "precision")
+        return {k: v for k, v in asdict(self).items() if k not in optional or v}
 
 
 # From an epoch and the row numbers of its batches, to those batches.
@@ -91,6 +94,8 @@ def train(
         raise TrainingError(
             "dataset.training.agreement needs planted data and layers=all: set it to null."
         )
+    if recipe.precision:
+        require_bfloat16(device, "dataset.training.precision", "null")
     if recipe.batches:
         size = min(recipe.batch_size, math.ceil(len(items) / recipe.batches))
         recipe = replace(recipe, batch_size=size)
@@ -244,7 +249,8 @@ def _fit(
                 optimiser.param_groups[0]["lr"] = recipe.lr * rate
                 for norm in norms:  # as in LeViT's head: a single row has no statistics
                     norm.train(len(batch.inputs) > 1)
-                logits = _logits(network, batch, device)
+                with torch.autocast(device.type, torch.bfloat16, bool(recipe.precision)):
+                    logits = _logits(network, batch, device).float()
                 loss = _loss(logits, labels[rows].to(device), recipe, spread)
                 loss.backward()
                 optimiser.step()

@@ -41,15 +41,15 @@ def hardware(device: torch.device) -> str:
     return f"{platform.machine()} CPU ({features}), {torch.get_num_threads()} threads"
 
 
-def require_bfloat16(device: torch.device) -> None:
+def require_bfloat16(device: torch.device, setting: str = "precision", plain: str = "fp32") -> None:
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     if not native:
         raise DcapmError(
-            f"precision=mixed needs native bfloat16, which this {device.type} lacks: emulated, it "
-            "is far slower than float32. Use precision=fp32."
+            f"{setting}=mixed needs native bfloat16, which this {device.type} lacks: emulated, it "
+            f"is far slower than float32. Use {setting}={plain}."
         )
 
 

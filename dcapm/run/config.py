@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from dcapm.errors import DcapmError
 from dcapm.options import Count, Range, Seed, as_typed, checked, select
 
-Scale = Literal["smoke", "quick", "paper"]
+Scale = Literal["smoke", "quick", "published", "paper"]
 PATHS = (("dataset", "path"), ("model", "weights"), ("model", "checkpoint"))
 NAME = r"""\s*("[^"]*"|'[^']*'|[^\s,:{}"'][^,:{}]*?)\s*"""
 PAIR = f"{NAME}:{NAME}(?:,|(?=}}))"

@@ -1,0 +1,2 @@
+dummy_consistency_readings:
+  tau: 0.1
