@@ -15,7 +15,8 @@ from dcapm.errors import DcapmError, unknown
 from dcapm.files import write
 from dcapm.metrics.registry import Wanted
 from dcapm.options import OWN
-from dcapm.report.document import Entry, page
+from dcapm.report.document import Document, Entry
+from dcapm.report.html import page
 from dcapm.report.parts import Table
 from dcapm.scores import spread
 from dcapm.sources import name_of
@@ -35,7 +36,7 @@ class Comparison:
         """As `.tex`, `.md`, `.csv` or `.html`. `compact` is the LaTeX style for a paper."""
         path = Path(path).expanduser()
         entry = self._written(re.sub(r"[^A-Za-z0-9_-]", "-", path.stem), caption, compact)
-        files = entry.files() | {"html": page(entry.title, [], {}, [entry]).encode()}
+        files = entry.files() | {"html": page(Document(entry.title, entries=[entry])).encode()}
         if path.suffix[1:].lower() not in files:
             raise unknown("format", path.suffix[1:], files)
         write(path, files[path.suffix[1:].lower()])

@@ -6,12 +6,16 @@ An artefact's file may define:
     runs(scale) -> Iterable[Run]            rows and maps to compute; shared ones are made once
     sides(scale) -> dict[str, Run]          without `runs`, its values are the runs
     measures(scale) -> Iterable[Measure]    numbers that rows do not hold, taken after the runs
+    SAMPLES = 50                            at scale=published, if more than 24
 
     @output("table_12", "A title")          a function of `Results` that returns a `Table` or a
     def layout(results): ...                `Plot`; the name is that of its files
 
     @claim("E.1", "What the paper says", rule="How the verdict is reached")
     def helps(results): ...                 a function of `Results` that returns a `Finding`
+
+A claim on the paper also names what is open about it, as in `readings=open_in("diffid")`. It is
+then judged again under each reading, and the runs and measures that this takes are added.
 
 A `Run` is built in steps:
 `on("imagenet", "vgg16", scale).using("dcapm", lr=0.05).scored("diffid")`.
@@ -29,13 +33,12 @@ Matplotlib's style is set around each output: make a `matplotlib.figure.Figure`,
 """
 
 from dcapm.report.parts import COLOURS, Cell, Plot, Shaded, Table
-from dcapm.study.artefacts import claim, output
+from dcapm.study.artefacts import THOROUGH, claim, output
 from dcapm.study.claims import (
     BEATS,
     CLOSE,
     Finding,
     Verdict,
-    across_readings,
     all_of,
     attempt,
     beats,

@@ -23,6 +23,7 @@ from . import (
 )
 from .common.protocol import by_method
 
+SAMPLES = 50
 OURS = title_of("dcapm_plus")
 REMOVAL = ("patch_diffid", "road")
 GRADIENTS = ("ig", "eg", "guided_ig", "smoothgrad", "saliency", "input_x_gradient", "dcapm")
@@ -167,7 +168,9 @@ def _each(parts: Mapping[str, Callable[[], Finding]]) -> Finding:
     return all_of({name: attempt(part) for name, part in parts.items()})
 
 
-@claim("", "On ResNet18, DCAPM+ beats every peer by patch DiffID and by ROAD.", BEATS)
+@claim(
+    "", "On ResNet18, DCAPM+ beats every peer by patch DiffID and by ROAD.", BEATS, headline=True
+)
 def beats_on_resnet(results: Results) -> Finding:
     return _wins(results, on_resnet(results.scale), *REMOVAL)
 

@@ -2,8 +2,10 @@
 
 from . import BEATS, Finding, Plot, Results, Run, claim, on, output
 from .common.entropy import distributions
-from .common.protocol import by_method, dcapm_wins
+from .common.protocol import by_method
+from .common.readings import ON_TEXTS, dcapm_wins
 
+SAMPLES = 50
 PAPER = {"IG": 5.7015, "DCAPM": 4.1293}
 
 
@@ -16,6 +18,6 @@ def layout(results: Results) -> Plot:
     return distributions(results, sides(results.scale), PAPER)
 
 
-@claim("C.3", "On IMDB reviews, DCAPM's maps have a lower entropy than IG's.", BEATS)
+@claim("C.3", "On IMDB reviews, DCAPM's maps have a lower entropy than IG's.", BEATS, ON_TEXTS)
 def sparser(results: Results) -> Finding:
     return dcapm_wins(results.paired(sides(results.scale)), "entropy")

@@ -2,6 +2,7 @@
 
 from . import BEATS, Finding, Plot, Results, claim, output
 from .common import foreground
+from .common.readings import open_in
 
 runs, measures = foreground.runs, foreground.measures
 
@@ -15,6 +16,7 @@ def layout(results: Results) -> Plot:
     "C.1",
     "More of DCAPM's top pixels lie on the foreground than of other methods'.",
     f"{foreground.PROXY} {BEATS}",
+    open_in(),
 )
 def on_foreground(results: Results) -> Finding:
     return foreground.better_placed(results, "top")

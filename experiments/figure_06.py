@@ -2,6 +2,7 @@
 
 from . import BEATS, Finding, Plot, Results, below, claim, output
 from .common import foreground
+from .common.readings import open_in
 
 runs, measures = foreground.runs, foreground.measures
 STRAY = 0.05
@@ -15,8 +16,9 @@ def layout(results: Results) -> Plot:
 @claim(
     "C.1",
     "DCAPM's least important pixels are all background.",
-    f"{foreground.PROXY} Holds if the 95% interval of their share on objects lies below "
-    f"{STRAY:.0%}, and does not if it lies above.",
+    f"{foreground.PROXY} Holds if their share on objects is significantly below "
+    f"{STRAY:.0%}, and does not if above.",
+    open_in(),
 )
 def only_background(results: Results) -> Finding:
     table = results.measured(foreground.counted(results.scale))["bottom"]
@@ -27,6 +29,7 @@ def only_background(results: Results) -> Finding:
     "C.1",
     "Fewer of DCAPM's least important pixels lie on the foreground than of other methods'.",
     f"{foreground.PROXY} {BEATS}",
+    open_in(),
 )
 def off_foreground(results: Results) -> Finding:
     return foreground.better_placed(results, "bottom")

@@ -12,12 +12,13 @@ from matplotlib.ticker import PercentFormatter
 from dcapm.data import Item
 from dcapm.models.training import predict
 from dcapm.report.drawing import MAP_CAPTION, draw_picture
-from dcapm.report.statistics import ALPHA
+from dcapm.report.statistics import ALPHA, enough
 from dcapm.run.job import Job
 from dcapm.study.claims import FEWEST
 
 from . import Finding, Measure, Plot, Results, claim, judge, on, output
 from .common.panels import SPREAD, Panel, Values, draw_heat, figure_of, grid
+from .common.readings import open_in
 from .common.rivals import draw_spread, means, summary
 from .common.samples import as_maps, batch_of, importance, photos, share
 
@@ -27,7 +28,7 @@ CASES = {  # by whether the place fits the bird, and whether the answer is right
     (False, True): "Conflicting, right",
     (False, False): "Conflicting, wrong",
 }
-PER_CASE = {"smoke": 1, "quick": FEWEST, "paper": 50}
+PER_CASE = {"smoke": 1, "quick": FEWEST, "published": 50, "paper": 50}
 SHOWN = 2
 INSET = 0.2
 PROXY = (
@@ -122,6 +123,7 @@ def layout(results: Results) -> Plot:
     f"{FEWEST} maps in each case. Then it holds if right answers on conflicting photos have a "
     "significantly lower share there than both other cases (Mann-Whitney tests, adjusted), and "
     "does not if it is significantly higher than in either.",
+    open_in(),
 )
 def reveals(results: Results) -> Finding:
     from scipy.stats import false_discovery_control, fisher_exact, mannwhitneyu
@@ -144,4 +146,12 @@ def reveals(results: Results) -> Finding:
     lower = np.array(
         [t.statistic < len(ours) * len(o) / 2 for t, o in zip(tests, others, strict=True)]
     )
-    return judge((clear & lower).all(), (clear & ~lower).any(), evidence)
+    # As for a difference of two means, which is near enough.
+    needed = [
+        enough(len(ours), ours.mean() - other.mean(), np.hypot(ours.sem(), other.sem()))
+        for other in others
+    ]
+    to_hold = max(needed) if lower.all() else np.inf
+    to_fail = min(np.array(needed)[~lower], default=np.inf)
+    holds, fails = (clear & lower).all(), (clear & ~lower).any()
+    return judge(holds, fails, evidence, to_hold=to_hold, to_fail=to_fail)

@@ -18,6 +18,7 @@ from dcapm.run.job import Job
 
 from . import Finding, Measure, Plot, Results, Verdict, claim, judge, on, output
 from .common.panels import SPREAD, Panel, Values, draw_heat, figure_of, grid
+from .common.readings import open_in
 from .common.rivals import ahead, draw_spread, means, summary
 from .common.samples import as_maps, batch_of, importance, photos, share, sized
 
@@ -134,6 +135,7 @@ def layout(results: Results) -> Plot:
     "A ball drawn into photos of dogs is compared with a grey one. Unless it significantly raises "
     "the retriever's logit, there is nothing to reveal. If it does, the claim holds if DCAPM gives "
     "it a significantly larger share of the map, and does not if a significantly smaller one.",
+    open_in(),
 )
 def reveals(results: Results) -> Finding:
     values = results.measured(measures(results.scale)[1])
@@ -142,6 +144,7 @@ def reveals(results: Results) -> Finding:
         for name in ("retriever", "share")
     )
     evidence = f"{QUANTITIES['ball']}: {means(values['ball'])}. {cue.evidence} {seen.evidence}"
-    if cue.verdict != Verdict.HOLDS:
-        return judge(False, False, evidence)
-    return Finding(seen.verdict, evidence)
+    if cue.verdict == Verdict.HOLDS:
+        return seen._replace(evidence=evidence)
+    to_hold, to_fail = (max(cue.to_hold, count) for count in (seen.to_hold, seen.to_fail))
+    return judge(False, False, evidence, to_hold=to_hold, to_fail=to_fail)

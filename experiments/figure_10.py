@@ -2,8 +2,10 @@
 
 from . import BEATS, Finding, Plot, Results, Run, claim, output
 from .common.entropy import distributions
-from .common.protocol import METHODS, by_method, imagenet, read_every_way
+from .common.protocol import METHODS, by_method, imagenet
+from .common.readings import dcapm_wins, open_in
 
+SAMPLES = 50
 PAPER = {"DCAPM": 12.46}
 
 
@@ -18,6 +20,12 @@ def layout(results: Results) -> Plot:
     return plot
 
 
-@claim("C.6", "On ImageNet, DCAPM's maps have a lower entropy than every baseline's.", BEATS)
+@claim(
+    "C.6",
+    "On ImageNet, DCAPM's maps have a lower entropy than every baseline's.",
+    BEATS,
+    open_in(),
+    headline=True,
+)
 def sparsest(results: Results) -> Finding:
-    return read_every_way(results, sides(results.scale), "entropy")
+    return dcapm_wins(results.paired(sides(results.scale)), "entropy")

@@ -13,7 +13,8 @@ from dcapm.run.job import Job
 
 from . import COLOURS, Finding, Measure, Plot, Results, below, claim, on, output
 from .common.panels import Panel, Values, figure_of, grid
-from .common.samples import batch_of, class_names, items_of, of_class, photos, sized
+from .common.readings import PATHS, open_in
+from .common.samples import batch_of, class_names, items_of, of_class, photos, pictured, sized
 
 FRENCH_HORN = "n03394916"
 FRAMES = 7
@@ -54,12 +55,12 @@ def ends(job: Job) -> dict[str, Any]:
 
 
 def measures(scale: str) -> tuple[Measure, Measure, Measure]:
-    run = on("imagenet", "vgg16", scale)
-    one = [run.set(samples=1)]
+    source, private = pictured(scale)
+    one = [source.set(samples=1)]
     return (
-        Measure(example, one),
-        Measure(photo, one, private=True),
-        Measure(ends, [sized(run, 10, 100)]),
+        Measure(example, one, panel=True),
+        Measure(photo, one, private=private, panel=True),
+        Measure(ends, [sized(on("imagenet", "vgg16", scale), 10, 100)]),
     )
 
 
@@ -105,16 +106,16 @@ def layout(results: Results) -> Plot:
 
 def _ends(results: Results, column: str, limit: float, what: str) -> Finding:
     values = results.measured(measures(results.scale)[2])
-    verdict, evidence = below(values["ends"][column], limit, what)
-    lost = values["samples"] - len(values["ends"])
-    return Finding(verdict, f"{evidence} Empty or failed: {lost}.")
+    every = values["ends"][column].reindex(range(values["samples"]))  # empty maps come last
+    return below(every, limit, what)
 
 
 @claim(
     "C.8",
     "Along the path the logit converges to its value at the reference.",
-    f"Holds if the 95% interval of the share of the gap that is left at the end lies below "
-    f"{NEAR:.0%}, and does not if it lies above.",
+    f"Holds if the share of the gap that is left at the end is significantly below {NEAR:.0%}, and "
+    "does not if above.",
+    open_in(choices=PATHS),
 )
 def converges(results: Results) -> Finding:
     return _ends(results, "left", NEAR, "Share of the gap left")
@@ -123,8 +124,9 @@ def converges(results: Results) -> Finding:
 @claim(
     "C.8",
     "The mask's cells end near 0 or near 1.",
-    f"Holds if the 95% interval of the share of cells that end between {NEAR} and {1 - NEAR} lies "
-    "below a half, and does not if it lies above.",
+    f"Holds if the share of cells that end between {NEAR} and {1 - NEAR} is significantly below a "
+    "half, and does not if above.",
+    open_in(choices=PATHS),
 )
 def separates(results: Results) -> Finding:
     return _ends(results, "between", 0.5, "Share of cells in between")

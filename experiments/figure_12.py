@@ -26,7 +26,6 @@ from . import (
     Plot,
     Results,
     Table,
-    across_readings,
     all_of,
     below,
     claim,
@@ -107,7 +106,7 @@ def backgrounds(job: Job) -> dict[str, Any]:
 
 
 def measures(scale: str) -> list[Measure]:
-    run = sized(on("coco", "vgg16", scale, keep=True), 50, 500)
+    run = sized(on("coco", "vgg16", scale, keep=True), 50, 500, 50)
     return [Measure(backgrounds, [run])]
 
 
@@ -180,30 +179,32 @@ def sparsity(results: Results) -> Table:
 @claim(
     "C.9",
     "At the input, background gradients are noise around zero, and seldom exactly zero.",
-    f"Holds if the 95% intervals lie below {RARE:.0%} for the share of exact zeros and below "
-    f"{NEAR_ZERO} for |mean| / std, and does not if either lies above.",
+    f"Holds if the share of exact zeros is significantly below {RARE:.0%} and |mean| / std below "
+    f"{NEAR_ZERO}, and does not if either is significantly above.",
 )
 def noisy(results: Results) -> Finding:
     zeros, mean, std = (table["Input"] for table in _by_layer(results, "zeros", "mean", "std"))
     return all_of(
         {
-            "Exact zeros": below(zeros, RARE, "share"),
-            "Centre": below(mean.abs() / std, NEAR_ZERO, "|mean| / std"),
+            "Exact zeros": below(zeros.dropna(), RARE, "share"),
+            "Centre": below((mean.abs() / std).dropna(), NEAR_ZERO, "|mean| / std"),
         }
     )
+
+
+def _falling(results: Results, column: str) -> Finding:
+    (table,) = _by_layer(results, column)
+    distance = pd.Series(range(len(LAYERS)), LAYERS)
+    correlations = table.corrwith(distance, axis=1, method="spearman").dropna()
+    return below(correlations, 0, "Rank correlation")
 
 
 @claim(
     "C.9",
     "Exact zeros get rarer from the deep layers towards the input.",
-    "Holds if the 95% interval of the photos' rank correlation between distance from the output "
-    "and share of zeros lies below 0, and does not if it lies above. The other reading measures "
-    "after the ReLU.",
+    "Holds if the photos' rank correlation between distance from the output and share of zeros is "
+    "significantly below 0, and does not if above.",
+    others={"after the ReLU": lambda results: _falling(results, "zeros_after")},
 )
 def shattered(results: Results) -> Finding:
-    distance = pd.Series(range(len(LAYERS)), LAYERS)
-    before, after = (
-        below(table.corrwith(distance, axis=1, method="spearman"), 0, "Rank correlation")
-        for table in _by_layer(results, "zeros", "zeros_after")
-    )
-    return across_readings(before, [("after the ReLU", after)])
+    return _falling(results, "zeros")

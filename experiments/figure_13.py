@@ -1,6 +1,7 @@
 """Figure 13 (C.10): how the noise feature's gradient jumps along a straight path and DCAPM's."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,23 @@ from dcapm.report.statistics import estimate, interval
 from dcapm.run.job import Job
 from dcapm.study.claims import FEWEST
 
-from . import COLOURS, Finding, Measure, Plot, Results, across_readings, claim, judge, output
+from . import COLOURS, Finding, Measure, Plot, Results, claim, judge, output
 from .common.panels import WIDTH
+from .common.readings import PATHS as OTHER_PATHS
+from .common.readings import open_in
 from .common.rivals import ahead, draw_spread, summary
 from .common.samples import batch_of, items_of
-from .common.toy import BY_NETWORK, about_networks, draw_margin, margin, networks, toy_run
+from .common.toy import (
+    BY_NETWORK,
+    NETWORKS,
+    about_networks,
+    draw_margin,
+    how_many,
+    margin,
+    networks,
+    toy_run,
+    with_empties,
+)
 
 POINT, BASELINE = (-1.0, 2.4, 0.2), (0.0, -0.5, 0.0)  # the paper's
 STEPS = 100  # of the straight path, so that a step is as long as one of DCAPM's
@@ -52,10 +65,10 @@ def paths(job: Job, batch: Batch) -> Iterable[tuple[Batch, dict[str, Tensor]]]:
             yield sample, dict(zip(PATHS, (line, cut, ours), strict=True))
 
 
-def path_survey(job: Job) -> dict[str, Any]:
+def path_survey(job: Job, count: int = NETWORKS) -> dict[str, Any]:
     shown: dict[str, Any] = {}
     total, displaced, counts = [], [], []
-    for each in networks(job):
+    for each in networks(job, count):
         batch = batch_of(each, items_of(each), trace=True)
         sums = []
         for sample, walked in paths(each, batch):
@@ -91,7 +104,9 @@ def _example(job: Job) -> dict[str, Any]:
 
 def surveyed(scale: str) -> Measure:
     run = toy_run("twomoons", scale)
-    return Measure(path_survey, [run.set(samples=min(run["samples"], 100))])
+    return Measure(
+        path_survey, [run.set(samples=min(run["samples"], 100))], options=how_many(scale)
+    )
 
 
 def measures(scale: str) -> Iterable[Measure]:
@@ -147,17 +162,21 @@ def they_occur(results: Results) -> Finding:
     return judge(enough and found.low > 0, enough and found.mean == 0, evidence)
 
 
+def _weaker(results: Results, rival: str = "Straight", key: str = "total") -> Finding:
+    values = results.measured(surveyed(results.scale))
+    decide = partial(ahead, ours="DCAPM", rivals=[rival], what="Summed jumps of df/dx3")
+    return with_empties(decide, values[key], values["networks"]["empty"])
+
+
 @claim(
     "C.10",
     "DCAPM's path meets weaker dummy interactions than the straight one.",
-    f"{BY_NETWORK} The other reading multiplies each jump by x3's step, which the paper omits.",
+    f"{BY_NETWORK} One other reading multiplies each jump by x3's step, which the paper omits.",
+    open_in(choices=OTHER_PATHS),
+    {"jumps times steps": partial(_weaker, key="displaced")},
 )
 def fewer(results: Results) -> Finding:
-    values = results.measured(surveyed(results.scale))
-    ours, other = (
-        ahead(values[key], "DCAPM", ["Straight"], "Summed jumps") for key in ("total", "displaced")
-    )
-    return _with_empties(across_readings(ours, [("jumps times steps", other)]), values)
+    return _weaker(results)
 
 
 @claim(
@@ -166,12 +185,4 @@ def fewer(results: Results) -> Finding:
     BY_NETWORK,
 )
 def fewer_than_cut(results: Results) -> Finding:
-    values = results.measured(surveyed(results.scale))
-    found = ahead(values["total"], "DCAPM", ["Straight, cut"], "Summed jumps of df/dx3")
-    return _with_empties(found, values)
-
-
-def _with_empties(finding: Finding, values: dict[str, Any]) -> Finding:
-    share = values["networks"]["empty"].mean()
-    note = f" This leaves out {share:.0%} of the points, where DCAPM's map is empty."
-    return finding._replace(evidence=finding.evidence + note)
+    return _weaker(results, "Straight, cut")

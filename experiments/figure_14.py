@@ -11,12 +11,25 @@ from matplotlib.figure import SubFigure
 from dcapm.batch import Batch
 from dcapm.data import Item
 from dcapm.report.drawing import MAP_CAPTION, draw_picture
-from dcapm.report.statistics import estimate
 from dcapm.run.job import Job
+from dcapm.study.claims import ahead_of, both_ways
 
-from . import BEATS, COLOURS, Finding, Measure, Plot, Results, below, claim, on, output, title_of
+from . import (
+    BEATS,
+    COLOURS,
+    THOROUGH,
+    Finding,
+    Measure,
+    Plot,
+    Results,
+    claim,
+    on,
+    output,
+    title_of,
+)
 from .common.panels import Panel, Values, draw_heat, figure_of, grid
-from .common.rivals import ahead, means, summary
+from .common.readings import open_in
+from .common.rivals import means, summary
 from .common.samples import (
     as_maps,
     batch_of,
@@ -24,6 +37,7 @@ from .common.samples import (
     items_of,
     of_class,
     photos,
+    pictured,
     scores_of,
     sized,
 )
@@ -36,8 +50,8 @@ SIDES = {
     "FullGrad": ("fullgrad", 1),
     "IG²": ("unsigned_ig", 2),
 }
-LEVELS = {"smoke": 2, "quick": 3, "paper": 6}
-MARGIN = 0.2
+LEVELS = {"smoke": 2, "quick": 3, "published": 3, "paper": 6}
+NEARLY = 0.8
 NOISY = "A photo's scores are averaged over the levels of noise above 0."
 
 
@@ -51,9 +65,9 @@ def noisy(job: Job, items: list[Item]) -> Iterator[tuple[float, Batch]]:
 
 def noisy_scores(*jobs: Job) -> dict[str, Any]:
     rows = []
-    for sigma, batch in noisy(jobs[0], items_of(jobs[0])):
-        for side, job in zip(SIDES, jobs, strict=True):
-            found = scores_of(job, batch)[[*METRICS, "status"]]
+    for side, job in zip(SIDES, jobs, strict=True):  # each has its own reference
+        for sigma, batch in noisy(job, items_of(job)):
+            found = scores_of(job, batch).filter(regex=f"^(status|({'|'.join(METRICS)})(:.*)?)$")
             rows.append(found.assign(photo=batch.index, sigma=sigma, side=side))
     return {"rows": pd.concat(rows)}
 
@@ -62,15 +76,19 @@ def example(*jobs: Job) -> dict[str, Any]:
     levels = dict(noisy(jobs[0], of_class(jobs[0], BIRDHOUSE)[:1]))
     batch = Batch.join(list(levels.values()))
     maps = np.stack([as_maps(importance(job, batch), batch) for job in jobs], 1)
-    return {"sigmas": list(levels), "photos": photos(batch), "maps": maps}
+    return {"sigmas": list(levels), "photos": photos(batch), "maps": maps.astype(np.float16)}
 
 
 def measures(scale: str) -> tuple[Measure, Measure]:
-    base = sized(on("imagenet", "vgg16", scale), 8, 50)
-    runs = [base.using(method, power=power) for method, power in SIDES.values()]
+    (source, private), base = pictured(scale), sized(on("imagenet", "vgg16", scale), 8, 50)
+    shown, scored = (
+        [run.using(method, power=power) for method, power in SIDES.values()]
+        for run in (source.set(samples=1), base)
+    )
+    metrics = [*METRICS, *(f"{name}_readings" for name in METRICS if scale in THOROUGH)]
     return (
-        Measure(example, [run.set(samples=1) for run in runs[:3]], private=True),
-        Measure(noisy_scores, [run.scored(*METRICS) for run in runs]),
+        Measure(example, shown[:3], private=private, panel=True),
+        Measure(noisy_scores, [run.scored(*metrics) for run in scored]),
     )
 
 
@@ -131,29 +149,34 @@ def layout(results: Results) -> Plot:
     )
 
 
-def _under_noise(results: Results, metric: str) -> tuple[pd.DataFrame, str]:
-    rows = results.measured(measures(results.scale)[1])["rows"].query("sigma > 0")
-    lost = f" Empty or failed: {(rows['status'] != 'ok').sum()} of {len(rows)} maps."
-    return _by_side(rows, metric), lost
+def _under_noise(results: Results, metric: str, rivals: list[str], share: float = 1) -> Finding:
+    rows = results.rescored(results.measured(measures(results.scale)[1])["rows"]).query("sigma > 0")
+    higher, failed = metric == "diffid", rows[["status"]].set_axis([metric], axis=1) != "ok"
+
+    def decide(scores: pd.DataFrame) -> Finding:
+        table = _by_side(rows.assign(**{metric: scores[metric]}), metric)
+        table = table.reindex(rows["photo"].unique())
+        found = ahead_of(table[["DCAPM", *rivals]], "DCAPM", title_of(metric), higher, share)
+        return found.saying(after=f"Means: {means(table)}.")
+
+    return both_ways(decide, rows[[metric]].astype(float), higher, failed)
 
 
 @claim(
     "C.12",
     "Under noise, DCAPM's DiffID keeps up with IG's.",
-    f"{NOISY} Holds if the 95% interval of IG's lead lies below {MARGIN:.0%} of IG's mean, and "
-    "does not if it lies above.",
+    f"{NOISY} Holds if it is significantly above {NEARLY:.0%} of IG's, and does not if below.",
+    open_in("diffid"),
 )
 def keeps_up(results: Results) -> Finding:
-    table, lost = _under_noise(results, "diffid")
-    limit = MARGIN * abs(estimate(table["IG"]).mean)
-    verdict, evidence = below(table["IG"] - table["DCAPM"], limit, "IG's lead")
-    return Finding(verdict, f"DiffID: {means(table)}. {evidence}{lost}")
+    return _under_noise(results, "diffid", ["IG"], NEARLY)
 
 
 @claim(
-    "C.12", "Under noise, DCAPM's Dummy Consistency beats IG's and FullGrad's.", f"{NOISY} {BEATS}"
+    "C.12",
+    "Under noise, DCAPM's Dummy Consistency beats IG's and FullGrad's.",
+    f"{NOISY} {BEATS}",
+    open_in("dummy_consistency"),
 )
 def consistent(results: Results) -> Finding:
-    table, lost = _under_noise(results, "dummy_consistency")
-    verdict, evidence = ahead(table, "DCAPM", ["IG", "FullGrad"], "Dummy Consistency")
-    return Finding(verdict, evidence + lost)
+    return _under_noise(results, "dummy_consistency", ["IG", "FullGrad"])

@@ -15,7 +15,7 @@ METHODS = ("dcapm", *BASELINES, *ADDED, *CONTROLS)
 
 
 def maps(scale: str) -> Measure:
-    return shown(scale, METHODS, 6)
+    return shown(scale, METHODS, 6, private=True)
 
 
 def runs(scale: str) -> Iterable[Run]:

@@ -13,8 +13,6 @@ from . import (
     Results,
     Run,
     Table,
-    all_of,
-    attempt,
     claim,
     compare,
     on,
@@ -22,7 +20,8 @@ from . import (
     scores,
     stacked,
 )
-from .common.protocol import ADDED, CONTROLS, METHODS, by_method, dcapm_wins
+from .common.protocol import ADDED, CONTROLS, METHODS, by_method
+from .common.readings import on_each, open_in
 
 METRICS = ("filler_auc", "filler_shift")
 PICTURES_ONLY = ("fullgrad", "dga", "agi", "gradcam", "centre")
@@ -65,17 +64,25 @@ def layout(results: Results) -> Table:
 
 
 def _wins(results: Results, column: str) -> Finding:
-    def among(runs: dict[str, Run]) -> Finding:
-        return dcapm_wins(results.paired(runs), column)
-
-    return all_of({k: attempt(among, runs) for k, runs in blocks(results.scale, METHODS).items()})
+    return on_each(results, blocks(results.scale, METHODS), column)
 
 
-@claim("I.2", "Known dummies rank lower in DCAPM's maps than in the baselines'.", BEATS)
+@claim(
+    "I.2",
+    "Known dummies rank lower in DCAPM's maps than in the baselines'.",
+    BEATS,
+    open_in(),
+    headline=True,
+)
 def ignores_dummies(results: Results) -> Finding:
     return _wins(results, "filler_auc")
 
 
-@claim("I.6", "Known dummies disturb the real features' credit less than in the baselines.", BEATS)
+@claim(
+    "I.6",
+    "Known dummies disturb the real features' credit less than in the baselines.",
+    BEATS,
+    open_in(),
+)
 def undisturbed(results: Results) -> Finding:
     return _wins(results, "filler_shift")

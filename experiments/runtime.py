@@ -15,7 +15,7 @@ PAPER = (("imagenet", "vgg16", 22_020 / 600, "paper 2,270*"), ("imdb", "bert_lar
 
 
 def measures(scale: str) -> list[Measure]:
-    samples = {"smoke": 2, "quick": 3, "paper": 20}[scale]
+    samples = {"smoke": 2, "quick": 3, "published": 3, "paper": 20}[scale]
     runs = [on(dataset, model, scale).set(samples=samples) for dataset, model, *_ in PAPER]
     return [Measure(timed, [run], timed=True) for run in runs]
 

@@ -3,7 +3,8 @@
 from functools import partial
 
 from . import BEATS, Finding, Results, Run, Table, claim, compare, output, stacked
-from .common.protocol import dcapm_wins, imagenet
+from .common.protocol import imagenet
+from .common.readings import dcapm_wins, open_in
 
 COLUMNS = ("diffid", "entropy", "dummy_consistency", "dummy_consistency_kept")
 SIGNED, UNSIGNED = "IG squared, with signs", "IG squared, without signs"
@@ -57,6 +58,11 @@ def entropy(results: Results) -> Finding:
     return _against(results, SIGNED, "entropy")
 
 
-@claim("I.6", "Removing dummies changes the rest of DCAPM's map less than it does IG's.", BEATS)
+@claim(
+    "I.6",
+    "Removing dummies changes the rest of DCAPM's map less than it does IG's.",
+    BEATS,
+    open_in(),
+)
 def axiom(results: Results) -> Finding:
     return _against(results, "IG", "dummy_consistency_kept")

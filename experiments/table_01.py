@@ -5,12 +5,11 @@ from functools import partial
 
 from . import (
     BEATS,
+    THOROUGH,
     Finding,
     Results,
     Run,
     Table,
-    all_of,
-    attempt,
     claim,
     compare,
     on,
@@ -18,22 +17,14 @@ from . import (
     stacked,
     title_of,
 )
-from .common.protocol import (
-    ADDED,
-    CONTROLS,
-    HALF,
-    METHODS,
-    METRICS,
-    Test,
-    at_least_half,
-    by_method,
-    dcapm_wins,
-    read_every_way,
-)
+from .common.protocol import ADDED, CONTROLS, METHODS, METRICS, by_method
+from .common.readings import HALF, Test, at_least_half, dcapm_wins, on_each, open_in
+
+SAMPLES = 50
 
 
 def networks(scale: str) -> dict[str, Run]:
-    names = ("vgg16", "resnet18", "inception_v3") if scale == "paper" else ("resnet18",)
+    names = ("vgg16", "resnet18", "inception_v3") if scale in THOROUGH else ("resnet18",)
     return {title_of(n): on("imagenet", n, scale).scored(*METRICS, "entropy") for n in names}
 
 
@@ -53,8 +44,8 @@ def layout(results: Results) -> Table:
         " The paper's own Table 1 is not available. The rows after DCAPM are our additions; the "
         "last two are controls that ignore the input, and so change nothing for Dummy Consistency."
     )
-    if results.scale != "paper":
-        table.caption += " VGG16 and InceptionV3 are run only at scale=paper."
+    if results.scale not in THOROUGH:
+        table.caption += " VGG16 and InceptionV3 are run only at the scales published and paper."
     return table
 
 
@@ -62,24 +53,36 @@ def _wins(
     results: Results, column: str, methods: Iterable[str] = METHODS, test: Test = dcapm_wins
 ) -> Finding:
     each = {name: by_method(base, methods) for name, base in networks(results.scale).items()}
-    return all_of(
-        {name: attempt(read_every_way, results, r, column, test) for name, r in each.items()}
-    )
+    return on_each(results, each, column, test)
 
 
 @claim(
-    "C.7", "DCAPM's lead spans data domains: on ImageNet it has the best Non-Sensitivity.", BEATS
+    "C.7",
+    "DCAPM's lead spans data domains: on ImageNet it has the best Non-Sensitivity.",
+    BEATS,
+    open_in("non_sensitivity"),
 )
 def non_sensitivity(results: Results) -> Finding:
     return _wins(results, "non_sensitivity")
 
 
-@claim("C.7", "On ImageNet too, DCAPM has the best Dummy Consistency.", BEATS)
+@claim(
+    "C.7",
+    "On ImageNet too, DCAPM has the best Dummy Consistency.",
+    BEATS,
+    open_in("dummy_consistency"),
+)
 def consistency(results: Results) -> Finding:
     return _wins(results, "dummy_consistency")
 
 
-@claim("C.7", "On ImageNet too, its DiffID is competitive with FullGrad and DGA.", HALF)
+@claim(
+    "C.7",
+    "On ImageNet too, its DiffID is competitive with FullGrad and DGA.",
+    HALF,
+    open_in("diffid"),
+    headline=True,
+)
 def competitive(results: Results) -> Finding:
     return _wins(results, "diffid", ("dcapm", "fullgrad", "dga"), at_least_half)
 

@@ -10,10 +10,15 @@ from dcapm.run.job import Job
 
 from . import BEATS, Finding, Measure, Results, Run, Table, claim, on, output, title_of
 from .common import reviews
+from .common.readings import ON_TEXTS
 from .common.rivals import ahead
 from .common.samples import batch_of, items_of, share, stored_importance
 
+SAMPLES = 50
 ROW = 7
+OWN = (
+    "I had hoped for more, but the plot is a mess, the jokes fall flat, and it drags on for hours."
+)
 PAPER = {"IG": "5.9269", "DCAPM": "5.3265"}
 
 
@@ -40,8 +45,8 @@ def runs(scale: str) -> list[Run]:
     return reviews.both_methods(on("imdb", "bert", scale))  # Figure 4's
 
 
-def review(scale: str) -> tuple[Measure, Measure]:
-    return reviews.measures_of(on("imdb", "bert", scale), review_8_weights, review_8_words)
+def review(scale: str) -> tuple[Measure, ...]:
+    return reviews.measures_of(on("imdb", "bert", scale), review_8_weights, review_8_words, OWN)
 
 
 def counted(scale: str) -> Measure:
@@ -57,7 +62,7 @@ def layout(results: Results) -> Table:
     return reviews.highlighted(results, review(results.scale), PAPER)
 
 
-@claim("C.3", "DCAPM puts less weight than IG on [CLS], [SEP] and commas.", BEATS)
+@claim("C.3", "DCAPM puts less weight than IG on [CLS], [SEP] and commas.", BEATS, ON_TEXTS)
 def cleaner(results: Results) -> Finding:
     shares = results.measured(counted(results.scale))["shares"]
     return ahead(shares, "DCAPM", ["IG"], "Share of a review's weight on those tokens")

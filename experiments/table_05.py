@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from dcapm.report.statistics import best, estimate, interval
+from dcapm.report.statistics import estimate, interval, standing
 
 from . import (
     BEATS,
@@ -11,29 +11,26 @@ from . import (
     Measure,
     Missing,
     Results,
-    Run,
     Table,
     claim,
     compare,
-    on,
     output,
     title_of,
 )
-from .common.protocol import by_method, read_every_way
+from .common.comparisons import CONVNEXT
+from .common.readings import PATHS, dcapm_wins, open_in
 from .common.rivals import ahead
 from .common.timing import timed
 
-PAPER = {"IG": ("0.2306",), "DGA": ("0.4737",), "DCAPM": ("0.4801",)}
+SAMPLES = 200
 PAPER_SECONDS = {"IG": 0.97, "DGA": 253.33, "DCAPM": 134.27}
 
 
-def sides(scale: str) -> dict[str, Run]:
-    base = on("imagenet", "convnext", scale, keep=True).scored("diffid")
-    return by_method(base, ("ig", "dga", "dcapm"))
+sides = CONVNEXT.sides
 
 
 def measures(scale: str) -> list[Measure]:
-    samples = {"smoke": 2, "quick": 8, "paper": 50}[scale]
+    samples = {"smoke": 2, "quick": 8, "published": 24, "paper": 50}[scale]
     jobs = [run.scored().set(samples=samples) for run in sides(scale).values()]
     return [Measure(timed, jobs, timed=True)]
 
@@ -45,12 +42,12 @@ def _seconds(results: Results) -> pd.DataFrame:
 
 @output("table_05", "DiffID and runtime on ConvNeXt")
 def layout(results: Results) -> Table:
-    table = compare(results, sides(results.scale), paper=PAPER)
+    table = compare(results, sides(results.scale), paper=CONVNEXT.printed)
     try:
         seconds = _seconds(results)
     except Missing:
         seconds = pd.DataFrame()
-    rows, data, fastest = [], [], best(seconds, higher=False)
+    rows, data, fastest = [], [], standing(seconds, higher=False).best
     for (name, paper), row in zip(PAPER_SECONDS.items(), table.rows, strict=True):
         found = estimate(seconds.get(name, []))
         cell = Cell(interval(found), f"n={found.n}; paper {paper}*", name == fastest)
@@ -62,11 +59,17 @@ def layout(results: Results) -> Table:
     return Table(header, rows, caption, pd.concat([table.data, pd.DataFrame(data)]))
 
 
-@claim("C.4", "On ConvNeXt, DCAPM has a higher DiffID than IG and DGA.", BEATS)
+@claim(
+    "C.4",
+    "On ConvNeXt, DCAPM has a higher DiffID than IG and DGA.",
+    BEATS,
+    open_in("diffid"),
+    headline=True,
+)
 def faithful(results: Results) -> Finding:
-    return read_every_way(results, sides(results.scale), "diffid")
+    return dcapm_wins(results.paired(sides(results.scale)), "diffid")
 
 
-@claim("C.4", "On ConvNeXt, DCAPM takes less time than DGA.", BEATS)
+@claim("C.4", "On ConvNeXt, DCAPM takes less time than DGA.", BEATS, open_in(choices=PATHS))
 def faster(results: Results) -> Finding:
     return ahead(_seconds(results), "DCAPM", ["DGA"], "Seconds")

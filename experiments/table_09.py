@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy.stats import bootstrap, rankdata
 
-from dcapm.report.statistics import Estimate, interval
+from dcapm.report.statistics import Estimate, enough, interval
 from dcapm.study.claims import FEWEST
 from dcapm.study.tables import lost
 
 from . import Cell, Finding, Missing, Results, Run, Table, claim, judge, output, scores
-from .common.protocol import METHODS, by_method, imagenet
+from .common.protocol import METHODS, METRICS, by_method, imagenet
+from .common.readings import open_in
 
 # Each column's heading, and the sign that makes higher better.
 COLUMNS = {
@@ -23,6 +24,7 @@ COLUMNS = {
 }
 PAPER = {"Pearson": (0.226, 0.093, 0.167, 0.049), "Spearman": (0.273, 0.107, 0.322, 0.019)}
 LOW = 0.5
+SAMPLES = 50
 
 
 def sides(scale: str) -> dict[str, Run]:
@@ -92,10 +94,19 @@ def layout(results: Results) -> Table:
     "Dummy Consistency has a low but positive correlation with the other four metrics.",
     f"Holds if all eight 95% intervals lie between 0 and {LOW}, and does not if one lies wholly "
     "outside that range.",
+    open_in(*METRICS),
 )
 def low_and_positive(results: Results) -> Finding:
     found, _ = _correlations(results)
     inside = all(each.low > 0 and each.high < LOW for each in found.values())
     outside = any(each.high < 0 or each.low > LOW for each in found.values())
     listed = (f"{kind} with {COLUMNS[c][0]} {interval(each)}" for (kind, c), each in found.items())
-    return judge(inside, outside, f"{'; '.join(listed)}.")
+    photos = min(source.n for source in results.sources)
+    # Each interval must clear the nearer end of the range, from the side that it is on.
+    needed: dict[bool, list[float]] = {True: [], False: []}
+    for each in found.values():
+        gap, error = min(each.mean, LOW - each.mean), (each.high - each.low) / 3.92
+        needed[gap > 0].append(enough(photos, gap, error) if error > 0 else np.inf)
+    to_hold = np.inf if needed[False] else max(needed[True])
+    to_fail = min(needed[False], default=np.inf)
+    return judge(inside, outside, f"{'; '.join(listed)}.", to_hold=to_hold, to_fail=to_fail)

@@ -1,9 +1,16 @@
 """Table 10 (D.1): the datasets, the networks and their measured accuracy."""
 
-from typing import Any, NamedTuple
+import io
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple, cast
 
 import pandas as pd
 
+from dcapm.data import Item
+from dcapm.data.pictures import decode
 from dcapm.models.training import predict
 from dcapm.report.statistics import estimate, interval
 from dcapm.run.job import Job
@@ -28,6 +35,7 @@ from . import (
 )
 
 MARGIN = 0.02
+CROP, UNCROPPED = 224 / 256, "not cropped"
 
 
 class Printed(NamedTuple):
@@ -50,25 +58,58 @@ PAPER = (
 
 
 def accuracy(job: Job) -> dict[str, Any]:
-    items = list(job.items.values())
+    return _tally(job, list(job.items.values()))
+
+
+def _tally(job: Job, items: list[Item]) -> dict[str, Any]:
     answers = predict(job.model, items, job.device, "accuracy")
     right = sum(job.label(item) == answer for item, answer in zip(items, answers, strict=True))
     return {"right": right, "n": len(items), "classes": len(job.dataset.classes)}
 
 
+def _centre(item: Item) -> bytes:
+    """Once it is scaled to 224 pixels, this is the usual crop of 224 out of 256."""
+    photo = decode(cast(bytes, item.read()))
+    side = min(photo.size) * CROP
+    left, top = ((length - side) / 2 for length in photo.size)
+    photo.crop((left, top, left + side, top + side)).save(file := io.BytesIO(), "PPM")
+    return file.getvalue()
+
+
+def cropped_accuracy(job: Job) -> dict[str, Any]:
+    """ImageNet's photos come in all shapes. If these have one, they are not the originals."""
+    first = islice(job.items.values(), 100)
+    if len({decode(cast(bytes, item.read())).size for item in first}) < 2:
+        return {}
+    cropped = {k: replace(item, read=partial(_centre, item)) for k, item in job.items.items()}
+    return _tally(job, list(cropped.values()))
+
+
 def _run(printed: Printed, scale: str) -> Run:
     run = on(printed.dataset, printed.model, scale, keep=printed.dataset == "imagenet")
-    run = run.using("random").set(samples={"smoke": 2, "quick": 1000, "paper": 50_000}[scale])
+    run = run.using("random").set(
+        samples={"smoke": 2, "quick": 1000, "published": 1000, "paper": 50_000}[scale]
+    )
     # In the file's order, IMDB's first half is all negative.
     return run.set({"dataset.shuffle": True}) if printed.dataset == "imdb" else run
 
 
-def _measure(printed: Printed, scale: str) -> Measure:
-    return Measure(accuracy, [_run(printed, scale)])
+def _measures(printed: Printed, scale: str) -> list[Measure]:
+    functions = [accuracy, *[cropped_accuracy] * (printed.dataset == "imagenet")]
+    return [Measure(function, [_run(printed, scale)]) for function in functions]
+
+
+def _found(results: Results, printed: Printed) -> tuple[dict[str, Any], str]:
+    """With the crop if that could be measured, and a word on it."""
+    plain, *cropped = _measures(printed, results.scale)
+    with suppress(Missing):
+        if cropped and (found := results.measured(cropped[0])):
+            return found, "centre crop"
+    return results.measured(plain), UNCROPPED * bool(cropped)
 
 
 def measures(scale: str) -> list[Measure]:
-    return [_measure(printed, scale) for printed in PAPER]
+    return [measure for printed in PAPER for measure in _measures(printed, scale)]
 
 
 def _answers(found: dict[str, Any]) -> list[float]:
@@ -85,7 +126,7 @@ def layout(results: Results) -> Table:
             f"paper {printed.accuracy}",
         )
         try:
-            found = results.measured(_measure(printed, results.scale))
+            found, how = _found(results, printed)
         except Missing:
             rows.append([*start, *[Cell("")] * 3, Cell("not run", paper)])
             continue
@@ -93,7 +134,8 @@ def layout(results: Results) -> Table:
         sizes = {"classes": found["classes"], "trained_on": source.training.get("examples")}
         sizes["held_out"] = source.dataset_size
         counts = [Cell(f"{size:,}" if size else "") for size in sizes.values()]
-        rows.append([*start, *counts, Cell(interval(measured), f"n={measured.n}; {paper}")])
+        below = "; ".join(filter(None, (f"n={measured.n}", how, paper)))
+        rows.append([*start, *counts, Cell(interval(measured), below)])
         facts = {"dataset": printed.dataset, "model": run["model"], **sizes, **measured._asdict()}
         data.append(facts | {"paper": printed.accuracy})
     if not data:
@@ -101,7 +143,8 @@ def layout(results: Results) -> Table:
     header = ["Dataset", "Network", "Classes", "Trained here on", "Held out", "Accuracy"]
     caption = (
         "Accuracy on n held-out samples, with 95% bootstrap intervals. It tests the paper's value "
-        "only where neither a subset nor a stand-in is named."
+        "only where neither a subset nor a stand-in is named. Its ImageNet values are the usual "
+        "ones for a centre crop, which needs the original photos."
     )
     return Table(header, rows, caption, pd.DataFrame(data))
 
@@ -110,13 +153,15 @@ def layout(results: Results) -> Table:
     "D.1",
     "The pretrained networks have the printed accuracies.",
     f"On the paper's own network and split: holds if each 95% interval comes within {MARGIN} of "
-    "the printed value, and does not otherwise. A subset or a stand-in decides nothing.",
+    "the printed value, and does not otherwise. A subset, a stand-in or ImageNet without "
+    "its centre crop decides nothing.",
 )
 def as_printed(results: Results) -> Finding:
     def check(printed: Printed) -> Finding:
-        found = estimate(_answers(results.measured(_measure(printed, results.scale))))
+        answers, how = _found(results, printed)
+        found = estimate(_answers(answers))
         evidence, source = f"{interval(found)} against {printed.accuracy}.", results.sources[-1]
-        if is_subset(source) or source.run.stands_for:
+        if is_subset(source) or source.run.stands_for or how == UNCROPPED:
             return Finding(Verdict.INCONCLUSIVE, evidence)
         near = found.low - MARGIN <= printed.accuracy <= found.high + MARGIN
         return judge(near, not near, evidence)

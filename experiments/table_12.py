@@ -2,6 +2,7 @@
 
 from . import BEATS, Finding, Results, Run, Table, beats, claim, compare, output
 from .common.protocol import METRICS, imagenet
+from .common.readings import ablated
 
 PAPER = {
     "Selection only": (".0334", ".00190", ".005985"),
@@ -21,6 +22,6 @@ def layout(results: Results) -> Table:
     return compare(results, sides(results.scale), paper=PAPER, heading="DCAPM")
 
 
-@claim("E.1", "Nullifying dummy interactions improves all three scores.", rule=BEATS)
+@claim("E.1", "Nullifying dummy interactions improves all three scores.", BEATS, ablated(*METRICS))
 def helps(results: Results) -> Finding:
     return beats(results.paired(sides(results.scale)), "With nullification", *METRICS)

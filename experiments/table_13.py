@@ -2,6 +2,7 @@
 
 from . import BEATS, Finding, Results, Run, Table, beats, claim, compare, output
 from .common.protocol import by_option, imagenet
+from .common.readings import ablated
 
 PAPER = {
     "0": (".0299", ".00056", ".000472"),
@@ -19,6 +20,11 @@ def layout(results: Results) -> Table:
     return compare(results, sides(results.scale), paper=PAPER, heading="λ")
 
 
-@claim("E.2", "λ = 0.0001 gives the best DiffID and Non-Sensitivity.", BEATS)
+@claim(
+    "E.2",
+    "λ = 0.0001 gives the best DiffID and Non-Sensitivity.",
+    BEATS,
+    ablated("diffid", "non_sensitivity"),
+)
 def best_weight(results: Results) -> Finding:
     return beats(results.paired(sides(results.scale)), "0.0001", "diffid", "non_sensitivity")

@@ -14,6 +14,7 @@ from . import (
     title_of,
 )
 from .common.protocol import METRICS, by_option, imagenet
+from .common.readings import ablated
 
 PAPER = {
     "0.001": (".0359", ".00022", ".000474"),
@@ -36,6 +37,7 @@ def layout(results: Results) -> Table:
     "E.2",
     "The scores hardly depend on τ.",
     f"Hardly means by less than 20% of the score at τ = 0.1, as in the paper's table. {CLOSE}",
+    ablated(*METRICS),
 )
 def robust(results: Results) -> Finding:
     paired = results.paired(sides(results.scale))

@@ -2,6 +2,7 @@
 
 from . import BEATS, Finding, Results, Run, Table, beats, claim, compare, output
 from .common.protocol import by_option, imagenet
+from .common.readings import ablated
 
 PAPER = {
     "4": (".03397", ".00190", ".00025"),
@@ -20,6 +21,11 @@ def layout(results: Results) -> Table:
     return compare(results, sides(results.scale), paper=PAPER, heading="Cells per side")
 
 
-@claim("E.2", "A mask of 8 x 8 cells gives the best Non-Sensitivity.", BEATS)
+@claim(
+    "E.2",
+    "A mask of 8 x 8 cells gives the best Non-Sensitivity.",
+    BEATS,
+    ablated("non_sensitivity"),
+)
 def best_size(results: Results) -> Finding:
     return beats(results.paired(sides(results.scale)), "8", "non_sensitivity")

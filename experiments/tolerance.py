@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from functools import partial
 
 from . import Results, Run, Table, compare, output, stacked
-from .common.protocol import METHODS, WIDER_TOLERANCE, by_method, imagenet
+from .common.protocol import METHODS, by_method, imagenet
+
+WIDER_TOLERANCE = {"metric.non_sensitivity.eps": 0.01}
 
 
 def blocks(scale: str) -> dict[str, dict[str, Run]]:

@@ -5,8 +5,6 @@ from . import (
     Results,
     Run,
     Table,
-    across_readings,
-    attempt,
     below,
     claim,
     compare,
@@ -14,11 +12,16 @@ from . import (
     scores,
 )
 from .common.protocol import METRICS, by_option, imagenet
+from .common.readings import open_in
 
 
 def sides(scale: str) -> dict[str, Run]:
     base = imagenet(scale, *METRICS, "entropy", "completeness")
     return by_option(base, "weighting", ("listing", "algorithm", "equation", "path"))
+
+
+def runs(scale: str) -> list[Run]:
+    return [imagenet(scale, "completeness"), *sides(scale).values()]
 
 
 @output("weightings", "The three weightings, and none")
@@ -34,12 +37,10 @@ def layout(results: Results) -> Table:
 @claim(
     "I.1",
     "A map sums, approximately, to the fall in score along its path.",
-    "Holds if the 95% interval of the mean relative gap is below 0.2, and does not if it is above.",
+    "Holds if the mean relative gap is significantly below 0.2, and does not if above.",
+    open_in(),
+    headline=True,
 )
 def efficient(results: Results) -> Finding:
-    def gap(weighting: str) -> Finding:
-        paired = results.paired({weighting: sides(results.scale)[weighting]})
-        return below(scores(paired, "completeness")[weighting], 0.2, "Relative gap")
-
-    others = [(f"weighting={name}", attempt(gap, name)) for name in ("algorithm", "equation")]
-    return across_readings(gap("listing"), others)
+    paired = results.paired({"DCAPM": imagenet(results.scale, "completeness")})
+    return below(scores(paired, "completeness")["DCAPM"], 0.2, "Relative gap")

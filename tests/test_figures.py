@@ -1,5 +1,6 @@
 """The measurements behind the figures, on cases worked by hand, and their verdicts."""
 
+import io
 import math
 import shutil
 from dataclasses import replace
@@ -20,11 +21,15 @@ from dcapm.experiments import (
     figure_13,
     figure_14,
     table_03,
+    table_10,
 )
 from dcapm.experiments.common import foreground, toy
 from dcapm.experiments.common.rivals import ahead
 from dcapm.experiments.common.samples import batch_of, items_of
+from PIL import Image
+from skimage.data import chelsea
 from torch import nn
+from torchvision import transforms
 
 import dcapm
 from dcapm.batch import Setting
@@ -32,6 +37,7 @@ from dcapm.classifier import Classifier
 from dcapm.cli.arguments import compose
 from dcapm.cli.tables import opened, paper
 from dcapm.data import Item
+from dcapm.data.pictures import decode
 from dcapm.inputs import make_batch
 from dcapm.run import runner
 from dcapm.run.prepare import prepare
@@ -50,7 +56,7 @@ def having(values):
             raise Missing("It needs the data")
         return values
 
-    return SimpleNamespace(scale="quick", measured=measured)
+    return SimpleNamespace(scale="quick", measured=measured, rescored=lambda rows: rows)
 
 
 @pytest.fixture
@@ -247,15 +253,32 @@ def test_robustness_is_judged_by_photo_and_under_noise_alone(factor, expected):
         for sigma in (0, 0.5, 1)
         for side in figure_14.SIDES
     ]
-    verdict, evidence = figure_14.keeps_up.function(having({"rows": pd.DataFrame(rows)}))
+    verdict, evidence, *_ = figure_14.keeps_up.function(having({"rows": pd.DataFrame(rows)}))
     assert verdict == expected and f"n={len(SPREAD)}" in evidence
 
 
 def test_a_review_without_its_words_keeps_its_numbers():
     found = {"prediction": "negative", "entropy": 1.5, "weights": [1, 1, 2]}
-    table = table_03.layout.function(having({"IG": found, "DCAPM": found | {"entropy": None}}))
-    assert [row[2].text for row in table.rows] == ["1.50", "no map"]
-    assert table.rows[0][3].tokens == ["·"] * 3 and "needs the data" in table.caption
+    theirs, results = {"IG": found, "DCAPM": found | {"entropy": None}}, having(None)
+    ours, measured = {"methods": {"IG": found}, "tokens": ["a", "dull", "film"]}, results.measured
+    results.measured = lambda measure: measured(measure) or (ours if measure.options else theirs)
+    table = table_03.layout.function(results)
+    assert [row[2].text for row in table.rows[:2]] == ["1.50", "no map"]
+    assert "not ours" in table.rows[0][3] and "needs the data" in table.caption
+    assert table.rows[-1][3] == (ours["tokens"], [1, 1, 2])
+
+
+def test_the_crop_is_the_usual_one_and_needs_the_original_photos(job, small):
+    ours = job(*small, "method=random", "samples=3")
+    assert table_10.cropped_accuracy(ours) == {}  # all of one size
+    photo = Image.fromarray(chelsea())
+    photo.save(file := io.BytesIO(), "PNG")
+    ours.items[0] = replace(ours.items[0], read=file.getvalue)
+    assert table_10.cropped_accuracy(ours)["n"] == 3
+    cropped = decode(table_10._centre(ours.items[0]), (224, 224))
+    usual = transforms.CenterCrop(224)(transforms.Resize(256)(photo))
+    assert np.abs(np.asarray(cropped, float) - np.asarray(usual)).mean() < 4
+    assert np.abs(np.asarray(photo.resize((224, 224)), float) - np.asarray(usual)).mean() > 20
 
 
 @pytest.mark.slow

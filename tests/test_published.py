@@ -31,7 +31,7 @@ def findings(report):
 
 
 def published():
-    return findings(build(opened(PUBLISHED), paper(), "quick"))
+    return findings(build(opened(PUBLISHED), paper(), "published"))
 
 
 def assert_same_numbers(found, pinned):

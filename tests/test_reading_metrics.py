@@ -30,7 +30,9 @@ def test_diffid_readings_are_diffid_with_those_options(explained):
         options = {"diffid": {key: chosen[key] for key in ("fill", "ranking")}}
         maps = result.attribution
         plain = dcapm.evaluate(model, inputs, maps, options, target=target, labels=target)
-        logit, probability = (each[range(3), target].numpy() for each in (logits, logits.softmax(1)))
+        logit, probability = (
+            each[range(3), target].numpy() for each in (logits, logits.softmax(1))
+        )
         expected = {
             "probability": plain["diffid"],
             "probability ratio": plain["diffid"] / probability,

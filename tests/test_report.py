@@ -13,9 +13,10 @@ from markdown_it import MarkdownIt
 from scipy.stats import ttest_1samp
 
 from dcapm.report import formats
-from dcapm.report.document import Entry, page
+from dcapm.report.document import Document, Entry
+from dcapm.report.html import page
 from dcapm.report.parts import Cell, Shaded, Table
-from dcapm.report.statistics import best, leads, number
+from dcapm.report.statistics import leads, number, standing
 
 ODD = [
     "<script>alert(1)</script>",
@@ -30,10 +31,10 @@ ODD = [
 def test_leads_are_permutation_tests_adjusted_as_a_family():
     six, zero = np.arange(1.0, 7), np.zeros(6)
     # One of the 64 sign patterns is this extreme, on each side.
-    assert leads({"a": (six, zero)})["a"] == (3.5, 6, 2 / 64)
+    assert leads({"a": (six, zero)})["a"][:3] == (3.5, 6, 2 / 64)
     family = leads({"a": (six, zero), "same": (six, six)})
     assert (family["a"].p, family["same"].p) == (4 / 64, 1)
-    assert leads({"a": ([*six, np.nan, 9], [*zero, 1, np.nan])})["a"] == (3.5, 6, 2 / 64)
+    assert leads({"a": ([*six, np.nan, 9], [*zero, 1, np.nan])})["a"][:3] == (3.5, 6, 2 / 64)
 
 
 def test_drawn_p_values_agree_with_the_t_test_but_survive_an_outlier():
@@ -43,6 +44,28 @@ def test_drawn_p_values_agree_with_the_t_test_but_survive_an_outlier():
     )
     skewed = [*np.full(199, 1e-6), 1]
     assert leads({"a": (skewed, zero)})["a"].p < 0.001 < 0.3 < ttest_1samp(skewed, 0).pvalue
+
+
+def best(table, higher, failed=None):
+    return standing(table, higher, failed).best
+
+
+def test_a_method_is_not_best_by_leaving_out_its_failures():
+    table = pd.DataFrame({"a": np.arange(30.0) + 1, "b": np.arange(30.0)})
+    table.loc[20:, "a"] = np.nan
+    table.loc[20:, "b"] = 5
+    assert best(table, True) == "a"  # undefined for a third
+    assert best(table, True, table.isna()) is None  # there, 0 against 5
+    assert best(table.assign(a=table["a"][10:] + 9), True) is None  # undefined for most
+
+
+def test_the_samples_needed_give_the_stated_power():
+    random = np.random.default_rng(0)
+    pilot = random.normal(size=16)
+    pilot = (pilot - pilot.mean()) / pilot.std(ddof=1) + 0.3
+    needed = round(leads({"a": (pilot, 0)})["a"].needed)
+    repeats = random.normal(0.3, 1, (2000, needed))
+    assert (ttest_1samp(repeats, 0, axis=1).pvalue < 0.05).mean() == pytest.approx(0.8, abs=0.04)
 
 
 def test_best_needs_a_significant_lead_over_every_other_column():
@@ -94,7 +117,7 @@ class Parsed(HTMLParser):
 def test_any_text_stays_text(odd, tmp_path):
     markdown = MarkdownIt("commonmark").enable(["table", "strikethrough"])
     rendered = markdown.render((tmp_path / "odd.md").read_text("utf-8"))
-    for parsed in map(Parsed, (rendered, page("odd", [], {}, [odd]))):
+    for parsed in map(Parsed, (rendered, page(Document("odd", entries=[odd])))):
         assert not parsed.tags & {"script", "img", "code", "s"}
         assert all(parsed.text.count(text) >= 12 for text in ODD)
     cells = list(csv.reader(io.StringIO((tmp_path / "odd.csv").read_text("utf-8"))))

@@ -22,12 +22,11 @@ from dcapm.experiments import (
     scores,
     squared,
     table_03,
-    table_06,
     table_09,
     table_12,
     table_14,
 )
-from dcapm.experiments.common.protocol import METHODS, METRICS, by_method, imagenet
+from dcapm.experiments.common.protocol import METRICS, by_method, imagenet
 from matplotlib.figure import Figure
 from scipy.stats import pearsonr, spearmanr
 
@@ -35,19 +34,13 @@ import dcapm
 from dcapm.cli import tables as command
 from dcapm.cli.arguments import compose
 from dcapm.cli.tables import paper
-from dcapm.hashing import digest
 from dcapm.run.prepare import prepare
-from dcapm.store import Store
-from dcapm.store.rows import save_rows
 from dcapm.study.captions import setting
-from dcapm.study.report import build
 from dcapm.study.runs import merged
 from dcapm.study.stored import Stored
 from dcapm.study.work import Work
 from tests.conftest import REAL_DATA
-
-N = 30
-SPREAD = np.random.default_rng(0).uniform(1, 2, N)
+from tests.made_up import SPREAD, N, store, verdicts
 
 
 @pytest.fixture(autouse=True)
@@ -62,48 +55,6 @@ def _unreachable(expected, source):
     raise dcapm.DcapmError(f"Found no {expected}.")
 
 
-def store(folder, run, values, data="photos", weights="weights", size=1000, stale=False):
-    """Rows for `run` in which every metric has these values. NaN is an empty map."""
-    method, metrics = run.spec.method, run.spec.metrics
-    name = f"{run['method']}-{digest(run.signature, data, weights)[:10]}"
-    record = {
-        "run": name,
-        "config": run.spec.resolved() | {"output_dir": str(folder)},
-        "dataset": {"fingerprint": data, "size": size},
-        "notes": [],
-        "model": {"weights": weights, "training": {}},
-        "environment": {"hardware": "an abacus CPU of old"},
-    }
-    shared = {key: run[key] for key in ("dataset", "model", "method", "scale")}
-    shared |= {"run": name, "record": Store(folder).save_record(record), "part": "0"}
-    shared |= {"seconds": 2.0}
-    shared |= {"options": method.all_options, "revision": method.revision - stale}
-    shared |= {"dataset_fingerprint": data, "weights": weights, "dataset_size": size, "label": 0}
-    rows = []
-    for position, value in enumerate(map(float, values)):
-        empty = np.isnan(value)
-        found = {
-            metric.name: {
-                "values": {metric.name: None if empty else value},
-                "missing": {metric.name: "the map is empty"} if empty else {},
-                "options": metric.options,
-                "revision": metric.revision,
-            }
-            for metric in metrics
-        }
-        row = {"sample_id": str(position), "position": position, "attribution": str(position)}
-        rows.append(shared | row | {"status": "empty" if empty else "ok", "scores": found})
-    save_rows(Store(folder), name, rows)
-    return name
-
-
-def verdicts(folder, name):
-    report = build(Stored(folder), paper([name]), "quick")
-    assert not report.errors
-    claims = zip(paper([name])[0].claims, report.claims, strict=True)
-    return {claim.function.__name__: judged for claim, judged in claims}
-
-
 def every_run(scale):
     work = Work(paper(), scale, {})
     measures = [measure for each in work.measures.values() for measure in each]
@@ -111,7 +62,7 @@ def every_run(scale):
 
 
 @pytest.mark.parametrize("stride", [25, pytest.param(1, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("scale", ["smoke", "quick", "paper"])
+@pytest.mark.parametrize("scale", ["smoke", "quick", "published", "paper"])
 def test_a_printed_command_is_the_run_that_the_artefact_means(scale, stride):
     for run in every_run(scale)[::stride]:
         run = run.set(data_dir="my data, 2024")
@@ -180,7 +131,7 @@ def test_mixed_runs_can_be_asked_for_and_are_told_from_float32(run, tmp_path):
         "mixed",
     ]
     for name, value in (("mixed", 2), ("fp32", 1)):
-        store(tmp_path / "out", precision.sides("quick")[name], [value] * 3)
+        store(tmp_path / "out", precision.blocks("quick")["ResNet18"][name], [value] * 3)
         assert "Your own runs" in run("report", "precision")
     data = pd.read_csv(tmp_path / "out/report/precision.csv").query("score == 'diffid'")
     assert dict(zip(data["row"], data["mean"], strict=True)) == {"fp32": 1, "mixed": 2}
@@ -245,37 +196,6 @@ def test_a_table_shows_its_numbers_and_where_they_come_from(run, tmp_path):
     assert all(words in text for words in (*said, "not comparable")) and "Published" not in text
 
 
-def test_verdicts_follow_their_rule(tmp_path):
-    runs = by_method(imagenet("quick", "entropy"), METHODS)
-    ours = runs.pop("DCAPM")
-
-    def verdict():
-        return verdicts(tmp_path, "figure_10")["sparsest"].verdict
-
-    store(tmp_path, ours, SPREAD)
-    assert verdict() == "not run"
-    for baseline in runs.values():
-        store(tmp_path, baseline, SPREAD * 2)
-    assert verdict() == "holds"
-    caveats = verdicts(tmp_path, "figure_10")["sparsest"].caveats
-    assert "ResNet18 stands in for VGG16" in caveats and "DGA is reimplemented" in caveats
-    store(tmp_path, runs["AGI"], SPREAD[::-1])
-    assert verdict() == "inconclusive"
-    store(tmp_path, runs["AGI"], SPREAD / 2)
-    assert verdict() == "does not hold"
-    store(tmp_path, ours.using("dcapm", weighting="equation"), SPREAD / 4)
-    assert verdict() == "depends on our reading"
-
-
-def test_a_verdict_says_how_many_samples_its_winner_left_out(tmp_path):
-    for label, each in by_method(imagenet("quick", "entropy"), METHODS).items():
-        store(tmp_path, each, [*[np.nan] * 18, *SPREAD[18:]] if label == "DCAPM" else SPREAD * 2)
-    found = verdicts(tmp_path, "figure_10")["sparsest"]
-    assert found.verdict == "holds" and "n=12 of 30" in found.evidence
-    assert found.caveats.count("lacks") == 1
-    assert "DCAPM lacks a score for up to 60%" in found.caveats
-
-
 @pytest.mark.parametrize(
     ("factors", "expected"),
     [([1.1], "holds"), ([0.7], "does not hold"), ([0.9, 1.5], "inconclusive")],
@@ -283,16 +203,9 @@ def test_a_verdict_says_how_many_samples_its_winner_left_out(tmp_path):
 def test_a_claim_of_no_difference_needs_a_narrow_interval(tmp_path, factors, expected):
     for label, each in table_14.sides("quick").items():
         store(tmp_path, each, SPREAD * (np.resize(factors, N) if label == "0.2" else 1))
-    assert verdicts(tmp_path, "table_14")["robust"].verdict == expected
-
-
-def test_a_claim_about_two_datasets_needs_both(tmp_path):
-    for dataset, ours, expected in (("flowers", 0.6, "inconclusive"), ("oxford_pet", 0.7, "holds")):
-        for label, each in table_06.sides(dataset, "quick").items():
-            store(tmp_path, each, SPREAD * (ours if label == "DCAPM" else 1), data=dataset)
-        found = verdicts(tmp_path, "table_06")
-        assert found["consistency"].verdict == found["competitive"].verdict == expected
-        assert found["faithful"].verdict == "does not hold"
+    assert verdicts(tmp_path, "table_14")["robust"].remark.startswith(
+        f"under our reading: {expected};"
+    )
 
 
 def test_dcapm_plus_must_beat_the_outside_peers_too(tmp_path):
@@ -439,7 +352,7 @@ def test_a_sweep_becomes_a_table_and_a_plot(run, small, results, tmp_path):
     ("arguments", "message"),
     [
         (["tables", "tabel_06"], "Did you mean 'table_06'"),
-        (["tables", "scale=fast"], "smoke, quick, paper"),
+        (["tables", "scale=fast"], "smoke, quick, published, paper"),
         (["tables", "samples=0"], "samples must be at least 1"),
         (["tables", "keep_maps=few"], "keep_maps must be"),
         (["tables", "sample=5"], "Did you mean 'samples'"),

@@ -9,7 +9,7 @@ training:
   validation: {default: null, smoke: 8}
   epochs: {default: 15, smoke: 2, published: 4}
   batch_size: {default: 32, published: 16}
-  lr: {default: 2.0e-4, published: 4.0e-5, paper: 3.0e-5}
+  lr: {default: auto, published: 4.0e-5, paper: 3.0e-5}
   weight_decay: 0.01
   restarts: 1
   seed: 42

@@ -11,7 +11,8 @@ from dcapm.data.pictures import SKIP_MARKER
 from dcapm.errors import DcapmError
 from dcapm.files import write
 from dcapm.options import read_conf
-from dcapm.report.document import page
+from dcapm.report.document import Document
+from dcapm.report.html import page
 from dcapm.study.selection import stored_run
 from dcapm.study.stored import Stored, every_row
 from dcapm.study.sweep import sweep_entries
@@ -80,7 +81,7 @@ def table(argv: list[str]) -> None:
     write(target / SKIP_MARKER, b"")
     for entry in entries:
         entry.save(target)
-    write(target / f"{name}.html", page(name, [], {}, entries).encode())
+    write(target / f"{name}.html", page(Document(name, entries=entries)).encode())
     print(entries[0].markdown())
     print(f"Wrote {target / name}.html, .md, .tex and .csv")
     for entry in entries[1:]:

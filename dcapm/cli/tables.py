@@ -10,15 +10,17 @@ from typing import Any
 from dcapm.errors import DcapmError, unknown
 from dcapm.network.devices import choose_device, keep_freed_memory
 from dcapm.options import CONF, read_conf
+from dcapm.report.document import Document
 from dcapm.study.artefacts import Artefact, artefacts
 from dcapm.study.cost import Costs
+from dcapm.study.edition import EDITION, edition, sources
 from dcapm.study.publish import publish, write_docs
-from dcapm.study.report import Report, build, fullest_scale
+from dcapm.study.report import Report, build, fullest_scale, thorough_in
 from dcapm.study.runs import exactly
 from dcapm.study.stored import Stored
 from dcapm.study.work import Work
 
-SCALES = ("smoke", "quick", "paper")
+SCALES = ("smoke", "quick", "published", "paper")
 # The settings that each command takes. Only the scale and the precision change what a run is.
 SETTINGS = {
     "tables": (
@@ -29,6 +31,7 @@ SETTINGS = {
 }
 TITLE = "DCAPM: the paper's tables, figures and claims"
 PUBLISHED, DOCS = CONF.with_name("experiments") / "published", CONF.with_name("docs")
+REFERENCES = PUBLISHED.with_name("references.yaml")
 
 
 def paper(only: list[str] | None = None) -> list[Artefact]:
@@ -118,25 +121,36 @@ def report(argv: list[str]) -> None:
         size = publish(opened(folder), opened(PUBLISHED), chosen)
     for source in [folder] * (not arguments.published and not arguments.publish) + [PUBLISHED]:
         if scale := fullest_scale(stored := opened(source), chosen):
+            # Ours are shown on the paper's networks, though the stand-ins may have more rows.
+            if source == PUBLISHED and thorough_in(stored):
+                scale = "published"
             break
     else:
         raise DcapmError(f"{folder} holds no results to show. `dcapm tables` computes them.")
     made = build(stored, chosen, settings.get("scale", scale), published=source == PUBLISHED)
     if arguments.publish:
-        write_docs(made, DOCS)
+        write_docs(made, build(stored, chosen, "quick", published=True), _cover(made), DOCS)
         print(f"Published {size / 1e6:.1f} MB in {PUBLISHED}, and wrote {DOCS / 'results.md'}.")
     _finish(made, folder, only, [])
 
 
+def _cover(report: Report) -> Document:
+    stamp = (PUBLISHED / EDITION).read_text("utf-8").strip() if report.published else edition()
+    cited, references = sources(REFERENCES)
+    return Document(TITLE, cited, f"Cite as: {stamp}.", references=references)
+
+
 def _finish(report: Report, folder: Path, only: list[str], failures: list[str]) -> None:
-    report.save(folder / "report", TITLE, only)
+    report.save(folder / "report", report.document(_cover(report), only))
     absent = [entry.name for entry in report.entries if not entry.content]
-    print(report.notes()[0])
+    print(report.note(only))
     print(f"Made {len(report.entries) - len(absent)} of {len(report.entries)} tables and figures.")
     if absent:
         print(f"Not made, each with its reason in the report: {', '.join(absent)}.")
     if absent and not report.published and PUBLISHED.is_dir():
         print("`dcapm report --published` shows our results in place of yours.")
+    if absent and report.published and report.scale != "quick":
+        print("With scale=quick it shows our results on smaller networks, which are more complete.")
     if verdicts := Counter(claim.verdict for claim in report.claims):
         print(f"Verdicts: {'; '.join(f'{verdict} {n}' for verdict, n in verdicts.most_common())}.")
     print(f"Open {folder / 'report' / 'index.html'}")

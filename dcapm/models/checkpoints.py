@@ -22,7 +22,15 @@ from dcapm.models import Builder, Model
 from dcapm.models.encoders import TextEncoder
 from dcapm.models.labels import tally
 from dcapm.models.snapshots import serialised
-from dcapm.models.training import Recipe, new_layers, predict, r_squared, train, training_sample
+from dcapm.models.training import (
+    Recipe,
+    new_layers,
+    predict,
+    r_squared,
+    settled,
+    train,
+    training_sample,
+)
 
 FORMAT = 1
 REVISION = 1  # raise it when the same recipe comes to give other weights
@@ -38,7 +46,7 @@ def fine_tuned(
         raise DcapmError(f"The dataset has no training samples to fine-tune on.{remedy}")
     with torch.random.fork_rng():
         torch.manual_seed(recipe.seed)
-        model = build(dataset.classes)
+        recipe = settled(recipe, model := build(dataset.classes))
         contents = [digest(_origin(item), item.label) for item in items]
         made = (_base(model), recipe.describe(), contents, dataset.fingerprint)
         key = digest(REVISION, *made, *_layers(model, recipe))

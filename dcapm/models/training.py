@@ -25,6 +25,8 @@ from dcapm.network.hooks import frozen, watching
 from dcapm.options import Count, NonNegative, Positive, Seed
 from dcapm.progress import progress
 
+HEAD_STEP, WHOLE_RATE = 5.0, 2e-4
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
@@ -35,7 +37,7 @@ class Recipe:
     validation: Count | None  # and to measure the accuracy on
     epochs: Count
     batch_size: Count
-    lr: Positive
+    lr: Positive | Literal["auto"]
     weight_decay: NonNegative
     restarts: Count  # the one with the lowest training loss is kept
     seed: Seed
@@ -121,6 +123,18 @@ def train(
     loss = _fit(network, trained, examples, labels, recipe, device, snapshot)
     model.network.to(memory_format=torch.contiguous_format)
     return loss
+
+
+def settled(recipe: Recipe, model: Model) -> Recipe:
+    """With a number for `lr=auto`. A step of Adam moves a unit by the rate times all its inputs,
+    so the rate that suits VGG16's 25,088 features leaves ResNet18's 512 far from trained."""
+    if recipe.lr != "auto":
+        return recipe
+    if recipe.layers == "all":
+        return replace(recipe, lr=WHOLE_RATE)
+    layers = (model.network.get_submodule(name) for name in new_layers(model))
+    inputs = max(weight[0].numel() for layer in layers for weight in layer.parameters())
+    return replace(recipe, lr=float(f"{HEAD_STEP / inputs:.1g}"))
 
 
 def new_layers(model: Model) -> list[str]:
@@ -228,7 +242,7 @@ def _fit(
     per_epoch = math.ceil(len(labels) / recipe.batch_size)
     step, steps = 0, recipe.epochs * per_epoch
     optimiser = torch.optim.AdamW(
-        trained.parameters(), recipe.lr, weight_decay=recipe.weight_decay, fused=True
+        trained.parameters(), float(recipe.lr), weight_decay=recipe.weight_decay, fused=True
     )
     if state := snapshot.load():
         restore(trained, optimiser, state)
@@ -246,7 +260,7 @@ def _fit(
             parts = order.split(recipe.batch_size)[done:]
             for rows, batch in zip(parts, examples(epoch, parts), strict=True):
                 rate = min(10 * (step + 1) / steps, (1 - step / steps) / 0.9, 1)
-                optimiser.param_groups[0]["lr"] = recipe.lr * rate
+                optimiser.param_groups[0]["lr"] = float(recipe.lr) * rate
                 for norm in norms:  # as in LeViT's head: a single row has no statistics
                     norm.train(len(batch.inputs) > 1)
                 with torch.autocast(device.type, torch.bfloat16, bool(recipe.precision)):

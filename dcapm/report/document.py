@@ -1,22 +1,20 @@
-"""A report's entries as files, as Markdown and as one self-contained page."""
+"""A report's entries as files, as Markdown."""
 
-import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jinja2 import Environment
 from matplotlib import rc_context
 
 from dcapm.files import write
 from dcapm.report import formats
-from dcapm.report.parts import COLOURS, Cell, Plot, Shaded, Table
-from dcapm.report.tokens import highlighted
+from dcapm.report.parts import COLOURS, Cell, Plot, Table
 
+DIFFERENCES = "differences.csv"
 STYLE: Any = {
     "font.size": 9,
     "axes.titlesize": 9,
@@ -76,16 +74,21 @@ class Entry:
             if self.compact:
                 tex = formats.compact_latex(self.content, self.name, self.compact)
             files["tex"], data = tex.encode(), formats.as_data(self.content)
+            if (paired := self.content.differences) is not None and len(paired):
+                files[DIFFERENCES] = formats.csv(paired).encode()
         elif self.content:
             undated = {"CreationDate": None}
             files |= {"png": self.png, "pdf": self._drawn("pdf", dpi=200, metadata=undated)}
             data = self.content.data
         return files if data is None else files | {"csv": formats.csv(data).encode()}
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, origin: str = "") -> None:
         """Write its files, and remove those left from a time when it had more to show."""
-        files = self.files()
-        for suffix in ("md", "tex", "csv", "png", "pdf"):
+        noted = replace(self, caption=f"{origin} {self.caption}".strip())
+        if isinstance(self.content, Plot):
+            noted.png = self.png  # drawn once, for the page too
+        files = noted.files()
+        for suffix in ("md", "tex", "csv", DIFFERENCES, "png", "pdf"):
             path = folder / f"{self.name}.{suffix}"
             if suffix in files:
                 write(path, files[suffix])
@@ -104,107 +107,66 @@ class Judged(NamedTuple):
     evidence: str
     setting: str
     entries: list[str]  # the names of the tables and figures beside it
+    remark: str = ""  # what the verdict does not say by itself
+    gist: str = ""  # the evidence in a few words, if the report opens with this claim
+    headline: bool = False
+
+    @property
+    def small_print(self) -> str:
+        return "; ".join(filter(None, (self.remark, self.caveats)))
 
 
-def claims_markdown(groups: dict[str, list[Judged]]) -> str:
-    text, blocks = formats.markdown_text, []
+class Reference(NamedTuple):
+    text: str
+    url: str
+
+    def markdown(self) -> str:
+        return formats.markdown_text(self.text) + f" <{self.url}>" * bool(self.url)
+
+
+@dataclass
+class Document:
+    """A report, in the order in which it is read."""
+
+    title: str
+    paper: Reference | None = None
+    origin: str = ""
+    findings: Sequence[Judged] = ()
+    figure: Entry | None = None  # under the findings
+    groups: Mapping[str, Sequence[Judged]] = field(default_factory=dict)
+    entries: Sequence[Entry] = ()
+    method: Sequence[str] = ()
+    references: Mapping[str, Sequence[Reference]] = field(default_factory=dict)
+
+
+def markdown(document: Document, pictures: str = "") -> str:
+    text, groups = formats.markdown_text, document.groups
+    blocks = [f"# {text(document.title)}", text(document.origin)]
+    blocks += [document.paper.markdown()] if document.paper else []
+    if document.findings:
+        blocks += ["## Findings", findings_markdown(document.findings)]
+    blocks += [document.figure.markdown(pictures).rstrip()] if document.figure else []
     for heading, claims in groups.items():
-        rows = [(c.section, c.text, Cell(c.verdict, c.caveats, bold=True)) for c in claims]
+        rows = [(c.section, c.text, Cell(c.verdict, c.small_print, bold=True)) for c in claims]
         blocks += [f"## {heading}", formats.markdown(Table(("Where", "Claim", "Verdict"), rows))]
-    blocks.append("## Rules and evidence")
+    blocks += [entry.markdown(pictures).rstrip() for entry in document.entries]
+    blocks += ["## Rules and evidence", *map(text, document.method)]
     for c in (claim for claims in groups.values() for claim in claims):
-        facts = {"Verdict": c.verdict + (f" ({c.caveats})" if c.caveats else ""), "Rule": c.rule}
+        facts = {"Verdict": c.verdict + f" ({c.small_print})" * bool(c.small_print), "Rule": c.rule}
         facts |= {"Evidence": c.evidence, "Setting": c.setting, "See": ", ".join(c.entries)}
         lines = (f"- {name}: {text(fact)}" for name, fact in facts.items() if fact)
         blocks += [f"### {text(c.text)}", "\n".join(lines)]
-    return "\n\n".join(blocks) + "\n"
+    blocks += ["## References"] * bool(document.references)
+    for heading, references in document.references.items():
+        blocks += [f"### {heading}", "\n".join(f"- {each.markdown()}" for each in references)]
+    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-_ENVIRONMENT = Environment(autoescape=True, trim_blocks=True)
-_ENVIRONMENT.tests |= {
-    "table": lambda value: isinstance(value, Table),
-    "shaded": lambda value: isinstance(value, Shaded),
-}
-PAGE = _ENVIRONMENT.from_string("""\
-<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width">
-<link rel="icon" href="data:,">
-<title>{{ title }}</title>
-<style>
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 70em; margin: 2em auto; padding: 0 1em;
-       color: #111; background: #fff }
-h2 { font-size: 1.15em; margin: 2.2em 0 .6em }
-a { color: #0072b2 }
-nav { columns: 22em; font-size: .9em } nav a { display: block; text-decoration: none }
-.wide { overflow-x: auto }
-table { border-collapse: collapse; border-block: 2px solid #111 }
-th, td { text-align: left; vertical-align: top; padding: .3em .7em; border-top: 1px solid #e4e4e4 }
-thead th { border-bottom: 1px solid #111 } tbody th { background: #f3f3f3 }
-.cell { white-space: nowrap }
-small, .caption, details p { color: #555; font-size: .86em } small { display: block }
-.caption { overflow-wrap: anywhere }
-img { max-width: 100% } summary { cursor: pointer } details p { margin: .4em 0 }
-.origin { background: #fff6dd; padding: .6em 1em }
-.claims { width: 100% } .verdict { width: 32% }
- .verdict b { padding: 1px 6px; border-radius: 3px; background: #eee }
-b[data-is="holds"] { background: #c9e6f8 } b[data-is="does not hold"] { background: #fbd5ba }
-b[data-is="depends on our reading"] { background: #f7f1a8 }
-</style>
-<h1>{{ title }}</h1>
-{% for note in notes %}
-<p class="{{ 'origin' if loop.first else 'caption' }}">{{ note }}</p>
-{% endfor %}
-<nav>
-{% for entry in entries %}
-<a href="#{{ entry.name }}">{{ entry.heading }}{{ "" if entry.content else " (not made)" }}</a>
-{% endfor %}
-</nav>
-{% for heading, claims in groups.items() %}
-<h2>{{ heading }}</h2>
-<div class="wide"><table class="claims">
-<thead><tr><th>Where</th><th>Claim (open it for the evidence)</th><th>Verdict</th></tr></thead>
-{% for claim in claims %}
-<tr><td>{{ claim.section }}</td>
-<td><details><summary>{{ claim.text }}</summary>
-<p>Rule: {{ claim.rule }}</p><p>Evidence: {{ claim.evidence }}</p><p>{{ claim.setting }}
-{% for name in claim.entries %} <a href="#{{ name }}">{{ name }}</a>{% endfor %}</p></details></td>
-<td class="verdict"><b data-is="{{ claim.verdict }}">{{ claim.verdict }}</b>
-<small>{{ claim.caveats }}</small></td></tr>
-{% endfor %}
-</table></div>
-{% endfor %}
-{% for entry in entries %}
-<h2 id="{{ entry.name }}">{{ entry.heading }}</h2>
-{% if entry.content is table %}
-<div class="wide"><table>
-<thead><tr>{% for name in entry.content.header %}<th>{{ name }}</th>{% endfor %}</tr></thead>
-{% for row in entry.content.rows %}
-<tr>
-{% for cell in row %}
-{% if row | length == 1 %}<th colspan="{{ entry.content.header | length }}">{{ cell }}</th>
-{% elif cell is string %}<td>{{ cell }}</td>
-{% elif cell is shaded %}<td>{{ highlighted(cell.tokens, cell.weights) }}</td>
-{% else %}<td class="cell">{% if cell.bold %}<b>{{ cell.text }}</b>{% else %}{{ cell.text }}
-{% endif %}<small>{{ cell.below }}</small></td>
-{% endif %}
-{% endfor %}
-</tr>
-{% endfor %}
-</table></div>
-{% elif entry.content %}
-<img alt="{{ entry.heading }}" width="{{ (entry.content.figure.get_figwidth() * 120) | int }}"
- src="data:image/png;base64,{{ encoded(entry.png).decode() }}">
-{% endif %}
-<p class="caption">{{ entry.caption }}</p>
-{% endfor %}
-</html>
-""")
-
-
-def page(
-    title: str, notes: Sequence[str], groups: dict[str, list[Judged]], entries: Sequence[Entry]
-) -> str:
-    values = {"title": title, "notes": notes, "groups": groups, "entries": entries}
-    return PAGE.render(values, highlighted=highlighted, encoded=base64.b64encode)
+def findings_markdown(findings: Sequence[Judged]) -> str:
+    text = formats.markdown_text
+    return "\n".join(
+        f"{place}. {text(c.text)} **{c.verdict.capitalize()}**"
+        + f" ({text(c.remark)})" * bool(c.remark)
+        + f". {text(c.gist)}".rstrip()
+        for place, c in enumerate(findings, 1)
+    )

@@ -65,6 +65,7 @@ class Table:
     caption: str = ""
     data: "pd.DataFrame | None" = None  # the numbers for the CSV file; by default the cells' text
     scores: Sequence[str] = ()  # in a table of means, what the columns after the first hold
+    differences: "pd.DataFrame | None" = None  # the paired tests behind its bold
 
 
 @dataclass

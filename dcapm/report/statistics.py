@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 ALPHA = 0.05
+POWER = 0.8  # of the samples that are said to decide a comparison
 FLIPS = 4999
+FEWEST = 6  # with fewer pairs, no permutation test reaches ALPHA
 Key = TypeVar("Key", bound=Hashable)
 
 
@@ -58,6 +60,42 @@ class Lead(NamedTuple):
     mean: float  # of the first side less the second
     n: int
     p: float
+    differences: np.ndarray  # NaN where either side has no score
+
+    @property
+    def telling(self) -> bool:
+        """A score that is undefined for most samples decides nothing."""
+        return 2 * self.n >= len(self.differences)
+
+    @property
+    def clear(self) -> bool:
+        return self.telling and self.p < ALPHA
+
+    @property
+    def needed(self) -> float:
+        """How many samples would make it clear, if its mean and spread stayed."""
+        if self.clear:
+            return 0
+        if not self.telling or self.n < 2:
+            return np.inf
+        error = np.nanstd(self.differences, ddof=1) / self.n**0.5
+        return max(
+            enough(len(self.differences), self.mean, error), FEWEST * len(self.differences) / self.n
+        )
+
+    def facts(self) -> dict[str, float]:
+        """For a CSV file."""
+        _, low, high, _ = estimate(self.differences)
+        found = {"difference": self.mean, "low": low, "high": high, "n": self.n}
+        return found | {"of": len(self.differences), "p_adjusted": self.p}
+
+
+def enough(samples: int, gap: float, error: float) -> float:
+    """How many samples would show that a `gap` is real. With these, it has that standard error."""
+    from scipy.stats import norm
+
+    reach = norm.ppf(1 - ALPHA / 2) + norm.ppf(POWER)
+    return max(samples * (reach * error / gap) ** 2, samples + 1) if abs(gap) > 0 else np.inf
 
 
 def leads(pairs: Mapping[Key, tuple[Any, Any]]) -> dict[Key, Lead]:
@@ -79,7 +117,7 @@ def _lead(differences: np.ndarray) -> Lead:
     known = differences[~np.isnan(differences)]
     mean, changed = float(known.mean()) if len(known) else np.nan, known[known != 0]
     if len(changed) < 2:
-        return Lead(mean, len(known), 1.0)
+        return Lead(mean, len(known), 1.0, differences)
     if 2 ** len(changed) <= FLIPS:  # few enough to try them all
         found = permutation_test((changed,), np.mean, permutation_type="samples")
     else:  # the same test, far faster than `permutation_test` draws it
@@ -89,15 +127,31 @@ def _lead(differences: np.ndarray) -> Lead:
             return changed * (2 * random.integers(2, size=size, dtype=np.int8) - 1)
 
         found = monte_carlo_test(changed, flipped, np.mean, n_resamples=FLIPS, batch=500)
-    return Lead(mean, len(known), float(found.pvalue))
+    return Lead(mean, len(known), float(found.pvalue), differences)
 
 
-def best(table: "pd.DataFrame", higher: bool | None) -> Hashable | None:
-    """The column that is significantly better than each of the others, if there is one."""
+def failures_last(table: "pd.DataFrame", failed: "pd.DataFrame", higher: bool) -> "pd.DataFrame":
+    """Where a method `failed` to give a map, it gets the worst score in the whole table."""
+    return table.mask(failed, table.min(axis=None) if higher else table.max(axis=None))
+
+
+class Standing(NamedTuple):
+    top: Hashable | None  # the column with the best mean
+    leads: dict[Hashable, Lead]  # of that one over each other
+    counted: dict[Hashable, Lead]  # the same by `failures_last`, if any map failed
+    best: Hashable | None  # `top`, if it is significantly better than each other, both ways
+
+
+def standing(
+    table: "pd.DataFrame", higher: bool | None, failed: "pd.DataFrame | None" = None
+) -> Standing:
     means = table.mean().dropna()
     if higher is None or len(means) < 2:
-        return None
+        return Standing(None, {}, {}, None)
     top: Hashable = means.idxmax() if higher else means.idxmin()
-    tested = leads({other: (table[top], table[other]) for other in means.index if other != top})
-    clear = all(lead.p < ALPHA and (lead.mean > 0) == higher for lead in tested.values())
-    return top if clear else None
+    ways = [table]
+    if failed is not None and failed.any(axis=None):
+        ways.append(failures_last(table, failed, higher))
+    tested = [leads({k: (way[top], way[k]) for k in means.index if k != top}) for way in ways]
+    clear = all(x.clear and (x.mean > 0) == higher for way in tested for x in way.values())
+    return Standing(top, tested[0], tested[1] if tested[1:] else {}, top if clear else None)

@@ -47,7 +47,7 @@ def summary(job: Job, outcome: Outcome, sheet: Path | None = None, page: Path | 
         for metric in job.spec.metrics:
             found = estimate(explained[metric.name])
             better = {True: " higher is better", False: " lower is better", None: ""}
-            lines.append(f"  {metric.name:<23}{found!s:<36}n={found.n:<4}")
+            lines.append(f"  {metric.name:<22} {found!s:<36}n={found.n:<4}")
             lines[-1] += better[metric.higher_is_better]
             lines += [f"    {line}" for line in _remarks(metric.name, metric.options, frame)]
         if "filler_shift_probability" in explained:

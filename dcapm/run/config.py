@@ -81,6 +81,10 @@ def read_config(values: dict[str, Any]) -> Config:
     settled.setdefault("keep_maps", True)  # the records of formats 1 and 2 lack it
     if (labels := values.get("labels")) is not None:  # a YAML file gives a mapping
         settled["labels"] = as_typed(labels)
+    if (recipe := (settled.get("dataset") or {}).get("training")) and "precision" in recipe:
+        # It counts only where it is set, so that earlier runs keep their signatures.
+        recipe = {key: v for key, v in recipe.items() if key != "precision" or v is not None}
+        settled["dataset"] = settled["dataset"] | {"training": recipe}
     if settled.get("target") is None:  # a grid's prediction is any of its four classes
         settled["target"] = "label" if settled["dataset"].get("name") == "grid" else "predicted"
     if settled.get("reference") == "auto":

@@ -24,7 +24,7 @@ LIBRARIES: tuple[str, ...] = (
 LIBRARIES += ("pandas", "pyarrow", "scipy", "scikit-learn")
 
 
-def _code() -> str:
+def code_hash() -> str:
     """The same in a checkout and in its wheel, which holds `conf` and `experiments` inside."""
     roots = (PACKAGE, CONF, CONF.with_name("experiments"))
     files = {
@@ -40,7 +40,7 @@ def environment(device: torch.device) -> dict[str, Any]:
     installed = {name: next(iter(metadata.distributions(name=name)), None) for name in LIBRARIES}
     record = {
         "dcapm": __version__,
-        "code": _code(),
+        "code": code_hash(),
         "python": platform.python_version(),
         "libraries": {name: found.version for name, found in installed.items() if found},
         "platform": platform.platform(),

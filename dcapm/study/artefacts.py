@@ -1,12 +1,14 @@
 """Artefacts are found by file, and their outputs and claims by decorator."""
 
 import pkgutil
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 from dcapm.errors import unknown
+from dcapm.options import read_conf
 from dcapm.report.parts import Plot, Table
 from dcapm.study.claims import Finding
 from dcapm.study.measures import Measure
@@ -15,6 +17,9 @@ from dcapm.study.runs import Run
 
 Layout = Callable[[Results], Table | Plot]
 Judge = Callable[[Results], Finding]
+Settings = Mapping[str, Any]
+THOROUGH = ("published", "paper")  # the scales at which every reading is run
+READING_SAMPLES = read_conf("config")["samples"]["published"]
 
 
 @dataclass(frozen=True)
@@ -25,33 +30,84 @@ class Output:
 
 
 @dataclass(frozen=True)
+class Readings:
+    """What the paper leaves open about a claim. The claim is judged again under each."""
+
+    choices: Mapping[str, Settings] = field(default_factory=dict)  # of DCAPM's runs, by name
+    metrics: tuple[str, ...] = ()
+    # A metric's columns that must be tried in place of its own, the likeliest first.
+    fitting: Callable[[Results, str], list[str]] = lambda results, metric: []
+
+
+@dataclass(frozen=True)
 class Claim:
     section: str  # of the paper; empty for a claim of our own
     text: str
     rule: str
     function: Judge
+    readings: Readings
+    others: Mapping[str, Judge]  # other ways to judge it, by name
+    headline: bool  # whether the report opens with it
 
 
 def output(name: str, title: str) -> Callable[[Layout], Output]:
     return lambda function: Output(name, title, function)
 
 
-def claim(section: str, text: str, rule: str) -> Callable[[Judge], Claim]:
-    return lambda function: Claim(section, text, rule, function)
+def claim(
+    section: str,
+    text: str,
+    rule: str,
+    readings: Readings | None = None,
+    others: Mapping[str, Judge] | None = None,
+    headline: bool = False,
+) -> Callable[[Judge], Claim]:
+    return lambda f: Claim(section, text, rule, f, readings or Readings(), others or {}, headline)
 
 
 @dataclass(frozen=True)
 class Artefact:
+    """`settings` are the user's, such as `samples`. They hold where a run has none of its own."""
+
     name: str
     module: ModuleType
 
-    def runs(self, scale: str) -> list[Run]:
+    def runs(self, scale: str, settings: Settings | None = None) -> list[Run]:
         if hasattr(self.module, "runs"):
-            return list(self.module.runs(scale))
-        return list(self.module.sides(scale).values()) if hasattr(self.module, "sides") else []
+            runs = list(self.module.runs(scale))
+        else:
+            runs = list(self.module.sides(scale).values()) if hasattr(self.module, "sides") else []
+        usual, fewer = self._defaults(scale, settings)
+        opened = {name for each in self._readings(scale) for name in each.metrics}
+        found = [
+            run.scored(*run.metrics, *(f"{m}_readings" for m in run.metrics if m in opened))
+            for run in runs
+        ]
+        # One choice at a time, so a run that departs from the defaults is left as it is.
+        plain = [run for run in runs if run["method"] == "dcapm" and not run.options]
+        varied = [run.varied(choice) for choice in self._choices(scale) for run in plain]
+        return [run.over(usual) for run in found] + [run.over(fewer) for run in varied]
 
-    def measures(self, scale: str) -> list[Measure]:
-        return list(self.module.measures(scale)) if hasattr(self.module, "measures") else []
+    def measures(self, scale: str, settings: Settings | None = None) -> list[Measure]:
+        found = list(self.module.measures(scale)) if hasattr(self.module, "measures") else []
+        usual, fewer = self._defaults(scale, settings)
+        judged = [m for m in found if not (m.private or m.panel)]
+        varied = [v for m in judged for c in self._choices(scale) if (v := m.varied(c)) != m]
+        return [m.over(usual) for m in found] + [m.over(fewer) for m in varied]
+
+    def _defaults(self, scale: str, settings: Settings | None) -> tuple[Settings, Settings]:
+        """For its own runs, and for those under DCAPM's other choices."""
+        usual = dict(settings or {})
+        if scale == "published" and hasattr(self.module, "SAMPLES"):
+            usual.setdefault("samples", self.module.SAMPLES)
+        fewer = min(usual.get("samples", READING_SAMPLES), READING_SAMPLES)
+        return usual, usual | {"samples": fewer}
+
+    def _readings(self, scale: str) -> list[Readings]:
+        return [claim.readings for claim in self.claims if scale in THOROUGH]
+
+    def _choices(self, scale: str) -> list[Settings]:
+        return list({k: v for r in self._readings(scale) for k, v in r.choices.items()}.values())
 
     @property
     def outputs(self) -> list[Output]:

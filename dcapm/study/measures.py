@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dcapm.hashing import digest
@@ -27,8 +27,10 @@ class Measure:
     runs: Sequence[Run]
     revision: int = 1  # raise it when the function comes to give other numbers
     private: bool = False  # it holds photos, reviews or maps of them, so it is never published
+    panel: bool = False  # it is only shown, so it is not taken again under other readings
     # Each machine takes its own. Plans read its frame `times`, with `seconds` and `steps`.
     timed: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict)  # the function's keyword arguments
 
     @property
     def name(self) -> str:
@@ -39,8 +41,11 @@ class Measure:
         """How its files' names start. The rest depends on the data, the weights and n."""
         revisions = [run.spec.method.revision for run in self.runs]
         revisions += [metric.revision for run in self.runs for metric in run.spec.metrics]
-        key = digest(self.revision, revisions, [run.signature for run in self.runs])
-        return f"{self.name}-{key[:10]}"
+        parts = [self.revision, revisions, [run.signature for run in self.runs]]
+        return f"{self.name}-{digest(*parts, *[self.options] * bool(self.options))[:10]}"
+
+    def varied(self, choice: Mapping[str, Any]) -> "Measure":
+        return replace(self, runs=[run.varied(choice) for run in self.runs])
 
     def over(self, defaults: Mapping[str, Any]) -> "Measure":
         return replace(self, runs=[run.over(defaults) for run in self.runs])
@@ -57,7 +62,7 @@ class Measure:
                 return path.touch()  # of measures that are equally large, the newest is shown
         path = store.folder / ("panels" if self.private else "measured") / f"{self.stem}-{key}.json"
         record = {"sources": sources, "runs": [job.run for job in jobs]}
-        start, values = time.perf_counter(), self.function(*jobs)
+        start, values = time.perf_counter(), self.function(*jobs, **self.options)
         save_measured(
             store, path, record | {"values": values, "seconds": time.perf_counter() - start}
         )

@@ -3,24 +3,33 @@
 import shutil
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from dcapm.errors import DcapmError
 from dcapm.files import write
-from dcapm.report.document import claims_markdown
+from dcapm.report.document import Document, markdown
 from dcapm.report.formats import markdown_text
 from dcapm.report.parts import Plot
 from dcapm.scores import Row
 from dcapm.store import Store
 from dcapm.store.measured import read_measured, save_measured
 from dcapm.store.rows import as_rows, as_table, merged, write_table
-from dcapm.study.artefacts import Artefact
+from dcapm.study.artefacts import THOROUGH, Artefact
+from dcapm.study.claims import Verdict
+from dcapm.study.edition import EDITION, edition
 from dcapm.study.report import Report, build
 from dcapm.study.stored import Stored
 
 MOST_BYTES = 8_000_000  # with the figures in docs/, under 10 MB
 DIGITS = 7
+STAND_INS = "stand-ins.md"
+BESIDE = "These are what [the results](results.md) lack on the paper's own networks."
+GENERATED = (
+    "Generated from the published rows by `make publish`; do not edit. "
+    "[Tables and figures](tables.md) says how to compute your own."
+)
 
 
 def publish(own: Stored, published: Stored, chosen: Sequence[Artefact]) -> int:
@@ -28,7 +37,7 @@ def publish(own: Stored, published: Stored, chosen: Sequence[Artefact]) -> int:
 
     `own` may hold a single run. Curves, map keys and paths stay behind.
     """
-    scales = ("quick", "paper")
+    scales = ("quick", *THOROUGH)
     runs = [run for artefact in chosen for scale in scales for run in artefact.runs(scale)]
     wanted = {run.set(precision=each).signature for run in runs for each in ("fp32", "mixed")}
     rows = _current(published, wanted)
@@ -55,6 +64,7 @@ def publish(own: Stored, published: Stored, chosen: Sequence[Artefact]) -> int:
             if not measure.private and (found := read_measured(new, path)):
                 name = f"{measure.stem}-{path.stem.rpartition('-')[2]}.json"
                 save_measured(new, new.folder / "measured" / name, found)
+        write(new.folder / EDITION, f"{edition()}\n".encode())
         size = sum(path.stat().st_size for path in new.folder.glob("*/*"))
         if size > MOST_BYTES:
             raise DcapmError(f"That would be {size:,} bytes, and the limit is {MOST_BYTES:,}.")
@@ -94,22 +104,34 @@ def _public(record: dict[str, Any]) -> dict[str, Any]:
     return kept | {"config": config, "model": record["model"] | {"training": training}}
 
 
-def write_docs(report: Report, docs: Path) -> None:
-    made = [entry for entry in report.entries if entry.content]
+def write_docs(report: Report, stand_ins: Report, cover: Document, docs: Path) -> None:
+    """`stand_ins` has the quick scale. What only that has gets a page of its own."""
     shutil.rmtree(docs / "results", ignore_errors=True)
-    for entry in (entry for entry in made if isinstance(entry.content, Plot)):
-        write(docs / "results" / f"{entry.name}.png", entry.png)
-    absent = [entry.heading for entry in report.entries if not entry.content]
-    blocks = [
-        "# Results",
-        "Generated from the published rows by `make publish`; do not edit. "
-        "[Tables and figures](tables.md) says how to compute your own.",
-        *map(markdown_text, report.notes()),
-        claims_markdown(report.groups).rstrip(),
-        *(entry.markdown("results/").rstrip() for entry in made),
-        *_absent(absent),
-    ]
-    write(docs / "results.md", ("\n\n".join(blocks) + "\n").encode())
+    (docs / STAND_INS).unlink(missing_ok=True)
+    made = {entry.name for entry in report.entries if entry.content}
+    judged = {claim.text for claim in report.claims if claim.verdict != Verdict.NOT_RUN}
+    rest = replace(
+        stand_ins,
+        entries=[e for e in stand_ins.entries if e.content and e.name not in made],
+        claims=[
+            c for c in stand_ins.claims if c.verdict != Verdict.NOT_RUN and c.text not in judged
+        ],
+    )
+    tail = _absent([entry.heading for entry in report.entries if not entry.content])
+    if rest.entries or rest.claims:
+        other = rest.document(Document("Results on stand-in networks", origin=cover.origin))
+        _write_page(replace(other, findings=(), method=()), docs / STAND_INS, [BESIDE])
+        tail += [f"[Some have been run on smaller networks]({STAND_INS})."]
+    _write_page(report.document(cover), docs / "results.md", tail)
+
+
+def _write_page(document: Document, path: Path, tail: list[str]) -> None:
+    made = [entry for entry in document.entries if entry.content]
+    for entry in (*made, *filter(None, [document.figure])):
+        if isinstance(entry.content, Plot):
+            write(path.with_name("results") / f"{entry.name}.png", entry.png)
+    text = markdown(replace(document, entries=made), "results/")
+    write(path, "\n\n".join([text.rstrip(), *tail, GENERATED + "\n"]).encode())
 
 
 def _absent(titles: Sequence[str]) -> list[str]:

@@ -4,30 +4,44 @@ import re
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import pandas as pd
 
 from dcapm.data.pictures import SKIP_MARKER
 from dcapm.errors import cause
 from dcapm.files import write
-from dcapm.report.document import Entry, Judged, claims_markdown, page, styled
-from dcapm.report.formats import markdown_text
+from dcapm.report.document import DIFFERENCES, Document, Entry, Judged, markdown, styled
+from dcapm.report.formats import csv
+from dcapm.report.html import page
 from dcapm.report.parts import Plot, Table
-from dcapm.study.artefacts import Artefact, Claim, Output
+from dcapm.report.statistics import Lead
+from dcapm.study.artefacts import THOROUGH, Artefact, Claim, Output
 from dcapm.study.captions import caveats, setting
 from dcapm.study.claims import Finding, Verdict
 from dcapm.study.results import Missing, Results
 from dcapm.study.runs import PRECISIONS
 from dcapm.study.stored import Stored
+from dcapm.study.verdicts import OURS, decide, findings
 
-TESTS = (
+METHOD = (
     "Runs are compared on the same samples. Significant means p < 0.05 in two-sided paired "
     "permutation tests of the mean, adjusted after Benjamini and Hochberg within one column of a "
-    "table or one comparison of a claim. Empty and failed maps have no scores, and a pair is "
-    "tested where both have one. A claim depends on our reading if it holds under one choice that "
-    "the paper leaves open and does not under another. It is inconclusive if the evidence meets "
-    "neither side of its rule."
+    "table or one comparison of a claim. A score that is undefined for most samples decides "
+    "nothing. The file differences.csv has every test behind a verdict.",
+    "A claim on the paper is judged under our reading, under each reading of its metric that fits "
+    "the printed baselines (or else the closest), and under each of DCAPM's open choices, one at a "
+    "time. It holds, or does not, only if they all agree. It depends on our reading if it holds "
+    "under one and does not under another. Otherwise it is unfinished while a reading or a part is "
+    "not run.",
+    "An empty or failed map has no score. Each comparison is made without such samples, and again "
+    "with the worst score of the comparison in their place. If that changes the finding, it "
+    "depends on empty maps. The samples that would decide an inconclusive claim are for a power of "
+    "80%, if the means and spreads stay as they are.",
 )
+OPENING = "findings"  # the output that stands under the findings
 SMOKE = "scale=smoke cuts paths and metrics short, so these numbers only show that the code runs."
 Made = TypeVar("Made")
 
@@ -41,6 +55,7 @@ class Report:
     claims: list[Judged] = field(default_factory=list)
     read: list[Results] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)  # of outputs and claims that raised
+    tests: list[tuple[dict[str, Any], Lead]] = field(default_factory=list)  # behind the verdicts
 
     @property
     def origin(self) -> str:
@@ -97,29 +112,46 @@ class Report:
         return Entry(output.name, output.title, made, " ".join(filter(None, sentences)), number)
 
     def _judged(self, claim: Claim, name: str, entries: list[str]) -> Judged:
-        found, results = self._attempt(name, claim.function)
-        verdict, evidence = Finding(Verdict.NOT_RUN, found) if isinstance(found, str) else found
+        found, results = self._attempt(name, partial(findings, claim))
+        verdict, remark, gist, evidence, tests = decide(
+            {OURS: Finding(Verdict.NOT_RUN, found)} if isinstance(found, str) else found
+        )
         if self.scale == "smoke" and verdict != Verdict.NOT_RUN:
-            verdict = Verdict.INCONCLUSIVE
+            verdict, remark = Verdict.INCONCLUSIVE, ""
+        self.tests += [({"claim": claim.text, **about}, lead) for about, lead in tests]
         limits, behind = caveats(results.sources), setting(results.sources)
-        return Judged(
-            claim.section, claim.text, verdict, limits, claim.rule, evidence, behind, entries
+        said = verdict, limits, claim.rule, evidence, behind, entries, remark, gist, claim.headline
+        return Judged(claim.section, claim.text, *said)
+
+    def note(self, only: Sequence[str] = ()) -> str:
+        limited = f" Limited to {', '.join(only)}." if only else ""
+        return f"{self.origin or 'Your own runs.'} Scale: {self.scale}.{limited}"
+
+    def document(self, cover: Document, only: Sequence[str] = ()) -> Document:
+        """`cover` has the title, the references and the edition as its `origin`."""
+        groups = self.groups
+        opening = next((e for e in self.entries if e.name == OPENING and e.content), None)
+        return replace(
+            cover,
+            origin=f"{self.note(only)} {cover.origin}",
+            findings=[claim for claims in groups.values() for claim in claims if claim.headline],
+            figure=opening,
+            groups=groups,
+            entries=[entry for entry in self.entries if entry is not opening],
+            method=METHOD,
         )
 
-    def notes(self, only: Sequence[str] = ()) -> list[str]:
-        limited = f" Limited to {', '.join(only)}." if only else ""
-        return [f"{self.origin or 'Your own runs.'} Scale: {self.scale}.{limited}", TESTS]
-
-    def save(self, folder: Path, title: str, only: Sequence[str]) -> None:
+    def save(self, folder: Path, document: Document) -> None:
         write(folder / SKIP_MARKER, b"")
-        # A file may be passed on alone, so each says where its numbers come from.
-        entries = [replace(e, caption=f"{self.origin} {e.caption}".strip()) for e in self.entries]
-        for entry in entries:
-            entry.save(folder)
-        notes = self.notes(only)
-        blocks = ["# Claims", *map(markdown_text, notes), claims_markdown(self.groups)]
-        write(folder / "claims.md", "\n\n".join(blocks).encode())
-        write(folder / "index.html", page(title, notes, self.groups, entries).encode())
+        for entry in self.entries:  # a file may be passed on alone, so it says where it is from
+            entry.save(folder, self.origin)
+        paired = pd.DataFrame(about | lead.facts() for about, lead in self.tests)
+        write(
+            folder / DIFFERENCES,
+            csv(paired if len(paired) else pd.DataFrame({"claim": []})).encode(),
+        )
+        write(folder / "claims.md", markdown(replace(document, entries=())).encode())
+        write(folder / "index.html", page(document).encode())
 
 
 def _natural(text: str) -> list[str]:
@@ -141,9 +173,16 @@ def coverage(stored: Stored, chosen: Sequence[Artefact], scale: str) -> int:
     return sum(found)
 
 
+def thorough_in(stored: Stored) -> list[str]:
+    """The larger scales at which anything was run. They share some of their runs with quick."""
+    used = {record["config"]["scale"] for record in stored.records.values()}
+    return [scale for scale in THOROUGH if scale in used]
+
+
 def fullest_scale(stored: Stored, chosen: Sequence[Artefact]) -> str | None:
     """The scale of which most is stored; smoke only if there is nothing else."""
-    counts = {scale: coverage(stored, chosen, scale) for scale in ("quick", "paper")}
+    scales = ("quick", *thorough_in(stored))
+    counts = {scale: coverage(stored, chosen, scale) for scale in scales}
     if any(counts.values()):
         return max(counts, key=counts.__getitem__)
     return "smoke" if coverage(stored, chosen, "smoke") else None

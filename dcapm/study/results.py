@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -39,6 +39,20 @@ class Results:
     scale: str
     sources: list[Source] = field(default_factory=list)  # of all that has been read
     files: dict[Path, Measure] = field(default_factory=dict)  # the measures among it
+    choice: Mapping[str, Any] = field(default_factory=dict)  # see `Run.varied`
+    columns: Mapping[str, str] = field(default_factory=dict)  # a score, and what is read for it
+
+    def under(self, **reading: Any) -> "Results":
+        """With another `choice` or other `columns`. Captions do not describe what it reads."""
+        return replace(self, sources=[], **reading)
+
+    def rescored(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """With the scores of `columns` in their places."""
+        for name, other in self.columns.items():
+            rows = rows.assign(**{name: rows.get(other, float("nan"))})
+            if "reasons" in rows:
+                rows["reasons"] = [each | {name: each.get(other)} for each in rows["reasons"]]
+        return rows
 
     def rows(self, run: Run) -> pd.DataFrame:
         """One run's rows, with the columns of `load_results`, indexed by sample id."""
@@ -50,6 +64,7 @@ class Results:
 
         Runs that name no precision share one: that in which the comparison is most complete.
         """
+        runs = {side: run.varied(self.choice) for side, run in runs.items()}
         choices = [{side: run.over(each) for side, run in runs.items()} for each in PRECISIONS]
         tried = [(choice, *self._fullest(choice, partly)) for choice in choices]
         chosen, found, _ = max(tried, key=lambda each: self._completeness(each[1], runs))
@@ -57,7 +72,7 @@ class Results:
             raise Missing(_no_rows(min((lacking for *_, lacking in tried), key=len)))
         for side, rows in found.items():
             self.sources += self.sources_of(chosen[side], rows)
-        return found
+        return {side: self.rescored(rows) for side, rows in found.items()}
 
     def _fullest(
         self, runs: Mapping[Side, Run], partly: bool
@@ -66,6 +81,9 @@ class Results:
         setups: dict[tuple[str, str], dict[Side, pd.DataFrame]] = defaultdict(dict)
         for side, run in runs.items():
             for rows in self.stored.matching(run.signature):
+                training = self.stored.last(rows["run"].iloc[0])["model"]["training"]
+                if not self.stored.keeps_to(run.config, training):
+                    continue
                 if not run.metrics or any(is_scored(rows, name).any() for name in run.metrics):
                     setup = (rows["data_source"].iloc[0], rows["weights"].iloc[0])
                     setups[setup][side] = rows
@@ -100,13 +118,15 @@ class Results:
 
     def all_measured(self, measure: Measure, most: int | None = None) -> list[dict[str, Any]]:
         stored = self.stored
-        choices = [measure.over(each) for each in PRECISIONS]
+        choices = [measure.varied(self.choice).over(each) for each in PRECISIONS]
         taken = {path: each for each in choices for path in stored.measured[each.stem]}
         found = {path: read_measured(stored.store, path) for path in taken}
         records = {
             p: r
             for p, r in found.items()
-            if r and not any(map(stored.superseded, r.get("runs", ())))
+            if r
+            and not any(map(stored.superseded, r.get("runs", ())))
+            and stored.keeps_to(measure.runs[0].config, r["sources"][0]["training"])
         }
         # One that names no runs cannot be told to be fresh.
         fresh = {p: r for p, r in records.items() if set(r.get("runs", [""])) <= self.stored.fresh}
@@ -177,3 +197,9 @@ def scores(sides: Mapping[Side, pd.DataFrame], column: str) -> pd.DataFrame:
         raise Missing(f"No run has been scored by {column}")
     values = {s: rows.reindex(columns=[column])[column] for s, rows in same_samples(tried).items()}
     return pd.DataFrame(values).astype(float)
+
+
+def failures(sides: Mapping[Side, pd.DataFrame], table: pd.DataFrame) -> pd.DataFrame:
+    """Like a table of `scores`: true where the map is empty or failed."""
+    lost = {side: rows["status"].isin(LOST) for side, rows in sides.items() if side in table}
+    return pd.DataFrame(lost, table.index, table.columns)

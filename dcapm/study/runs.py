@@ -40,9 +40,14 @@ class Run:
         return replace(self, settings=tuple(settings.items()))
 
     def using(self, method: str, **options: Any) -> "Run":
-        kept = tuple(pair for pair in self.settings if not pair[0].startswith("method."))
+        kept = tuple(pair for pair in self.settings if pair[0] not in self.options)
         changes = {f"method.{name}": value for name, value in options.items()}
         return replace(self, settings=kept).set({"method": method, **changes})
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Those that it gives its method."""
+        return {key: value for key, value in self.settings if key.startswith("method.")}
 
     def scored(self, *metrics: str) -> "Run":
         return replace(self, metrics=metrics)
@@ -50,6 +55,10 @@ class Run:
     def over(self, defaults: Mapping[str, Any]) -> "Run":
         """With the user's settings wherever it has none of its own."""
         return self.set({k: v for k, v in defaults.items() if k not in dict(self.settings)})
+
+    def varied(self, choice: Mapping[str, Any]) -> "Run":
+        """Under a choice that the paper leaves open in DCAPM. Other methods stay as they are."""
+        return self.over(choice) if choice and self["method"] == "dcapm" else self
 
     def changes(self, key: str) -> bool:
         """Whether it sets `key` to other than its default."""

@@ -17,7 +17,7 @@ from dcapm.hashing import digest, seeded
 from dcapm.methods.registry import method_fact
 from dcapm.metrics.registry import metric_fact
 from dcapm.options import OWN
-from dcapm.run.config import read_config
+from dcapm.run.config import Config, read_config
 from dcapm.run.identity import source_of, specify
 from dcapm.scores import spread
 from dcapm.sources import module_of, name_of
@@ -63,6 +63,7 @@ class Stored:
         self._newest: dict[tuple[str, str], str] = {}  # by source and signature, the last run
         self._current: dict[str, pd.DataFrame] = {}
         self._samples: dict[str, Any] = {}
+        self._trainings: dict[str, Record | None] = {}
         for record in self.records.values():
             self.history[record["run"]].append(record)
             if "topics" not in record:
@@ -204,6 +205,25 @@ class Stored:
             self._current[name] = rows.set_index("sample_id", drop=False).rename_axis(None)
         return self._current[name]
 
+    def training(self, config: Config) -> Record | None:
+        """Of the networks trained by these settings, the one that a report keeps to: that just
+        checked, or else that with most rows. None if there are no rows of a trained one."""
+        if (setup := _setup(config)) not in self._trainings:
+            found: dict[str, tuple[bool, int, Record]] = {}
+            for name in self.names:
+                record = self.last(name)
+                if record.get("setup") == setup and (training := record["model"]["training"]):
+                    fresh, rows, _ = found.get(key := record["model"]["weights"], (False, 0, {}))
+                    count = len(self.current(name))
+                    found[key] = fresh or name in self.fresh, rows + count, training
+            *_, rows, best = max(found.values(), key=lambda each: each[:2], default=(0, {}))
+            self._trainings[setup] = best if rows else None
+        return self._trainings[setup]
+
+    def keeps_to(self, config: Config, training: Record) -> bool:
+        chosen = self.training(config) if training else None
+        return not chosen or all(chosen.get(k) == training.get(k) for k in ("examples", "loss"))
+
     def matching(self, signature: str) -> list[pd.DataFrame]:
         """The runs with these settings, the newest first. Each is on other data."""
         names = [name for name in self.names if self.last(name).get("signature") == signature]
@@ -220,7 +240,7 @@ def _described(record: Record) -> Record:
     codes = {
         path: ("its function has changed", code) for path, code in record.get("code", {}).items()
     }
-    topics = {}
+    topics, setup = {}, None
     news = {source: dataset} | {
         digest("code", module_of(path)): code for path, code in codes.items()
     }
@@ -228,7 +248,7 @@ def _described(record: Record) -> Record:
         read = read_config(config)
         training = read.model["fine_tune"] and read.dataset.get("training")
         network = digest(source, read.model, training, read.target_function)
-        topics[network] = "the network has changed", weights
+        topics[network], setup = ("the network has changed", weights), _setup(read)
     if (path := config["method"].get("function")) in codes:
         topics[digest("code", module_of(path))] = codes[path]
     if own := config["metric"].get(OWN):
@@ -237,7 +257,11 @@ def _described(record: Record) -> Record:
     if labels := record.get("labels"):
         numbers = {name: -1 if number is None else number for name, number in labels.items()}
         news[digest("labels", source, weights)] = numbers
-    return {"source": source, "topics": topics, "news": news}
+    return {"source": source, "topics": topics, "news": news, "setup": setup}
+
+
+def _setup(config: Config) -> str:
+    return digest(config.dataset, config.model)
 
 
 def _family(record: Record) -> str:

@@ -10,8 +10,8 @@ from dcapm.metrics.registry import metric_fact, metric_names
 from dcapm.report.document import Entry
 from dcapm.report.formats import as_data
 from dcapm.report.parts import Cell, Shaded, Table
-from dcapm.report.statistics import best, estimate, interval
-from dcapm.study.results import Missing, scores, why_undefined
+from dcapm.report.statistics import estimate, interval, standing
+from dcapm.study.results import Missing, failures, scores, why_undefined
 
 
 class Quantity(NamedTuple):
@@ -36,6 +36,7 @@ TITLES = {
     **{"oxford_pet": "Oxford-Pet", "coco": "COCO", "twomoons": "TwoMoons", "csv": "CSV"},
     **{"unsigned_ig": "Unsigned IG", "libra_fullgrad": "Libra FullGrad+", "minilm": "MiniLM"},
     **{"patch_diffid": "Patch DiffID", "contrast": "Centre x contrast", "signs": "Right signs"},
+    **{"bert_base": "our fine-tuned BERT-Base"},
 }
 
 
@@ -59,8 +60,9 @@ QUANTITIES = {
 
 HOW_TO_READ = (
     "Means with 95% bootstrap intervals, over the n samples that have a score. Bold: significantly "
-    "better than every other row, each on the samples where both have a score."
+    "better than every other row, whether empty maps are left out or given the worst score."
 )
+EMPTY_MAPS = ("left out", "worst score")  # the two ways in which each comparison is made
 BRIEFLY = "Means with 95% bootstrap intervals; bold is significantly better than all others."
 Printed = Mapping[str, Sequence[str]]  # a row's label to printed values, in column order
 
@@ -77,13 +79,18 @@ def tabulate(
     """`own` describes a user's metrics. `marks` follow a column's printed values."""
     quantities = QUANTITIES | dict(own or {})
     cells: dict[str, list[Cell | str]] = {label: [label] for label in labels}
-    data = []
+    data, differences = [], []
     for place, column in enumerate(columns):
         try:
             values = scores(sides, column)
         except Missing:
             values = pd.DataFrame()
-        winner = best(values, quantities[column].higher)
+        top, *ways, winner = standing(values, quantities[column].higher, failures(sides, values))
+        differences += [
+            {"score": column, "row": top, "less": other, "empty_maps": way, **lead.facts()}
+            for way, tested in zip(EMPTY_MAPS, ways, strict=True)
+            for other, lead in tested.items()
+        ]
         for label in labels:
             printed = "".join((paper or {}).get(label, ())[place : place + 1])
             beside = f"paper {printed}{(marks or {}).get(column, '')}" if printed else ""
@@ -106,7 +113,8 @@ def tabulate(
             ", ".join(map(str, lost(sides[label]).values())) if label in sides else ""
         )
     header = [heading, *(quantities[column].heading for column in columns), "Empty, failed"]
-    return Table(header, list(cells.values()), HOW_TO_READ, pd.DataFrame(data), columns)
+    rows_of_cells, paired = list(cells.values()), pd.DataFrame(differences)
+    return Table(header, rows_of_cells, HOW_TO_READ, pd.DataFrame(data), columns, paired)
 
 
 def stacked(blocks: Mapping[str, Callable[[], Table]]) -> Table:
@@ -121,12 +129,13 @@ def stacked(blocks: Mapping[str, Callable[[], Table]]) -> Table:
             reasons.append(str(missing))
     if not tables:
         raise Missing(". ".join(dict.fromkeys(reasons)))
-    data = pd.concat(
-        {heading: as_data(table) for heading, table in tables.items()}, names=["block"]
+    data, differences = (
+        pd.concat({k: part(table) for k, table in tables.items()}, names=["block"]).reset_index(0)
+        for part in (as_data, lambda table: pd.DataFrame(table.differences))
     )
     caption = max((table.caption for table in tables.values()), key=len)
     first = next(iter(tables.values()))
-    return Table(first.header, rows, caption, data.reset_index("block"), first.scores)
+    return Table(first.header, rows, caption, data, first.scores, differences)
 
 
 def entry_of(

@@ -43,8 +43,8 @@ class Work:
     """`settings` are the user's, such as `samples` and `data_dir`."""
 
     def __init__(self, chosen: Sequence[Artefact], scale: str, settings: Mapping[str, Any]) -> None:
-        self.needs = {a.name: [run.over(settings) for run in a.runs(scale)] for a in chosen}
-        self.measures = {a.name: [m.over(settings) for m in a.measures(scale)] for a in chosen}
+        self.needs = {a.name: a.runs(scale, settings) for a in chosen}
+        self.measures = {a.name: a.measures(scale, settings) for a in chosen}
         self.runs = _ordered(merged(run for runs in self.needs.values() for run in runs))
         self.unavailable: dict[str, str] = {}  # why a setup's data or network cannot be had
         self.failures: list[str] = []

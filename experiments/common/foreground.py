@@ -18,16 +18,18 @@ from dcapm.features import whole
 from dcapm.report.drawing import MAP_CAPTION, draw_picture
 from dcapm.run.job import Job
 
-from .. import Finding, Measure, Plot, Results, Run, on, title_of
-from .panels import SPREAD, Panel, Values, draw_heat, figure_of, grid
+from .. import THOROUGH, Finding, Measure, Plot, Results, Run, on, title_of
+from .panels import DEMO, SPREAD, Panel, Values, draw_heat, figure_of, grid
 from .protocol import METHODS
 from .rivals import ahead, draw_spread, summary
 from .samples import (
     as_maps,
     batch_of,
     class_names,
+    importance,
     items_of,
     photos,
+    pictured,
     share,
     sized,
     stored_importance,
@@ -55,9 +57,7 @@ def covered(item: Item, size: Sequence[int]) -> Tensor:
     return functional.adaptive_avg_pool2d(objects[None], (size[0], size[1]))[0]
 
 
-def maps_by_method(*jobs: Job) -> dict[str, Any]:
-    batch = jobs[0].batch()
-    weights = [stored_importance(job, batch) for job in jobs]
+def _panel(jobs: Sequence[Job], batch: Batch, weights: list[Tensor]) -> dict[str, Any]:
     values = {"photos": photos(batch), "classes": class_names(jobs[0], batch)}
     values["methods"] = [title_of(job.method.name) for job in jobs]
     values["maps"] = np.stack([as_maps(each, batch) for each in weights], 1)
@@ -65,6 +65,19 @@ def maps_by_method(*jobs: Job) -> dict[str, Any]:
         chosen = [as_maps(extreme(batch, each, end).float(), batch) > 0 for each in weights]
         values[end] = np.stack(chosen, 1)
     return values
+
+
+def maps_by_method(*jobs: Job) -> dict[str, Any]:
+    batch = jobs[0].batch()
+    return _panel(jobs, batch, [stored_importance(job, batch) for job in jobs])
+
+
+def demo_maps(demo: Job, *jobs: Job) -> dict[str, Any]:
+    """The demo's photos through the other jobs, whose references come from ImageNet."""
+    inputs = batch_of(demo, items_of(demo)).inputs
+    weights = [importance(job, batch_of(job, inputs)) for job in jobs]
+    values = _panel(jobs, batch_of(jobs[0], inputs), weights)
+    return values | {"maps": values["maps"].astype(np.float16)}
 
 
 def on_objects(*jobs: Job) -> dict[str, Any]:
@@ -79,14 +92,20 @@ def on_objects(*jobs: Job) -> dict[str, Any]:
     return {end: table.assign(**{AREA: area})[area > 0] for end, table in tables.items()}
 
 
-def shown(scale: str, methods: Iterable[str] = METHODS, count: int = 3) -> Measure:
-    base = sized(on("imagenet", "vgg16", scale), count, count)
-    return Measure(maps_by_method, [base.using(m) for m in methods], private=True)
+def shown(
+    scale: str, methods: Iterable[str] = METHODS, count: int = 3, private: bool = False
+) -> Measure:
+    base = sized(on("imagenet", "vgg16", scale), count, count, count)
+    source, must_be = pictured(scale)
+    if private or must_be:
+        return Measure(maps_by_method, [base.using(m) for m in methods], private=True)
+    runs = [source.using("random").set(samples=2), *(base.using(m) for m in methods)]
+    return Measure(demo_maps, runs, panel=True)
 
 
 def counted(scale: str) -> Measure:
     base = sized(on("coco", "vgg16", scale), 16, 500)
-    methods = (*(METHODS if scale == "paper" else CHEAP), CONTROL)
+    methods = (*(METHODS if scale in THOROUGH else CHEAP), CONTROL)
     return Measure(on_objects, [base.using(method) for method in methods])
 
 
@@ -95,7 +114,7 @@ def measures(scale: str) -> list[Measure]:
 
 
 def runs(scale: str) -> list[Run]:
-    return [run for measure in measures(scale) for run in measure.runs]
+    return [run for measure in measures(scale) if not measure.panel for run in measure.runs]
 
 
 def _draw_photos(end: End, part: SubFigure, values: Values) -> None:
@@ -127,6 +146,8 @@ def draw(results: Results, end: End) -> Plot:
         f"Each method's map for the predicted class, and under it the photo's pixels in the map's "
         f"{_name(end)}, on blue; ties are broken at random. {MAP_CAPTION} I x G is Input x "
         "Gradient. IG and DCAPM fade the photo to black, so they give dark pixels little."
+        + f" {DEMO}"
+        * maps.panel
     )
     about_shares = (
         f"The paper judges such pixels by eye, and the chart counts them. {PROXY} The centre prior "
@@ -135,7 +156,7 @@ def draw(results: Results, end: End) -> Plot:
     )
     return figure_of(
         results,
-        Panel(maps, partial(_draw_photos, end), 5.4, about_maps),
+        Panel(maps, partial(_draw_photos, end), 5.4 if maps.private else 3.7, about_maps),
         Panel(
             shares,
             partial(_draw_shares, end),

@@ -49,7 +49,7 @@ def _renamed(scale: str) -> Iterator[tuple[str, list[Run], Measure]]:
         ("table_03", table_03.review(scale)),
         ("table_04", table_04.measures(scale)),
     ):
-        for name, now in zip(("weights", "words"), both, strict=True):
+        for name, now in zip(("weights", "words"), both, strict=False):
             yield f"{table}-{name}", [run.scored() for run in now.runs], now
 
 

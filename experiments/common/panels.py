@@ -13,6 +13,7 @@ from .. import Measure, Missing, Plot, Results
 
 WIDTH = 7.0  # inches: a page
 SPREAD = "Dots are samples, and black marks their mean with its 95% bootstrap interval."
+DEMO = "The photos are the demo's, which are free to share: docs/data.md credits them."
 Values = dict[str, Any]
 
 

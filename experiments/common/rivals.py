@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from dcapm.report.statistics import ALPHA, estimate, interval, leads
+from dcapm.report.statistics import estimate, interval
+from dcapm.study.claims import ahead_of, both_ways
 
-from .. import COLOURS, Finding, judge
+from .. import COLOURS, Finding
 
 DOTS: dict[str, Any] = {"ms": 2.5, "mew": 0, "alpha": 0.6, "clip_on": False, "in_layout": False}
 
@@ -20,17 +21,17 @@ def means(table: pd.DataFrame) -> str:
 
 
 def ahead(
-    table: pd.DataFrame, ours: str, rivals: Iterable[str], what: str, higher: bool = False
+    table: pd.DataFrame,
+    ours: str,
+    rivals: Iterable[str],
+    what: str,
+    higher: bool = False,
+    share: float = 1,
 ) -> Finding:
     """By the rule `BEATS`. Columns that are no rivals, such as controls, are only quoted."""
-    tested = leads({rival: (table[ours], table[rival]) for rival in rivals})
-    clear = {name: lead.mean > 0 for name, lead in tested.items() if lead.p < ALPHA}
-    evidence = f"{what}: {means(table)}."
-    for above, word in ((False, "lower"), (True, "higher")):
-        if names := [name for name in clear if clear[name] == above]:
-            evidence += f" {ours} is significantly {word} than {', '.join(names)}."
-    wins = [above == higher for above in clear.values()]
-    return judge(len(wins) == len(tested) and all(wins), not all(wins), evidence)
+    compared = table[[ours, *rivals]]
+    found = both_ways(lambda each: ahead_of(each, ours, what, higher, share), compared, higher)
+    return found.saying(after=f"Means: {means(table)}.")
 
 
 def summary(**tables: pd.DataFrame) -> pd.DataFrame:

@@ -19,12 +19,22 @@ from dcapm.store import Store
 from dcapm.store.maps import stored_map
 from dcapm.store.rows import read_rows
 
-from .. import Run
+from .. import Run, on
 
 
-def sized(run: Run, quick: int, paper: int) -> Run:
+def sized(run: Run, quick: int, paper: int, published: int = 24) -> Run:
     """With a number of samples of its own, for work that is too dear to follow `samples=`."""
-    return run.set(samples={"smoke": 2, "quick": quick, "paper": paper}[run["scale"]])
+    counts = {"smoke": 2, "quick": quick, "published": published, "paper": paper}
+    return run.set(samples=counts[run["scale"]])
+
+
+def pictured(scale: str) -> tuple[Run, bool]:
+    """VGG16 on the photos that a panel shows, and whether those are private.
+
+    Published panels show the demo's photos, which we may ship.
+    """
+    private = scale != "published"
+    return on("imagenet" if private else "demo", "vgg16", scale), private
 
 
 def batch_of(
@@ -40,7 +50,9 @@ def items_of(job: Job) -> list[Item]:
 
 
 def of_class(job: Job, wnid: str) -> list[Item]:
-    """An ImageNet class's photos. A subset may hold none, and then its first sample stands in."""
+    """An ImageNet class's photos. The data may hold none, and then its first sample stands in."""
+    if wnid not in job.dataset.classes:
+        return items_of(job)[:1]
     label, dataset = job.dataset.classes.index(wnid), job.dataset
     found = [item for item in dataset.items if item.label == label]
     if not found and dataset.training:

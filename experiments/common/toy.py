@@ -1,7 +1,8 @@
 """Figures 1 and 7: what a feature of pure noise does to attributions, over many small networks."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,13 @@ from dcapm.methods import Method
 from dcapm.run.job import Job
 from dcapm.run.prepare import prepare
 
-from .. import BEATS, Finding, Measure, Plot, Results, Run, across_readings, below, on
+from .. import BEATS, Finding, Measure, Plot, Results, Run, below, on
 from .panels import WIDTH
 from .rivals import ahead, draw_spread, summary
 from .samples import batch_of, items_of
 
 NETWORKS = 16
+MORE_NETWORKS = {"published": 64, "paper": 64}
 SHIFTS = 5  # values of the noise feature at which each point is explained again
 METHODS = {
     "DCAPM": ("dcapm", {}),
@@ -33,8 +35,8 @@ RIVALS = ("IG", "I x G")
 ALMOST_ZERO = 0.01
 BY_NETWORK = f"Each network's mean is one sample. {BEATS}"
 NEAR_ZERO = (
-    f"Holds if the 95% interval over networks of its mean share lies below {ALMOST_ZERO:.0%}, and "
-    "does not if it lies above. Empty maps have no share."
+    "Each network's mean is one sample. Holds if the share is significantly below "
+    f"{ALMOST_ZERO:.0%}, and does not if above."
 )
 STEADIER = (
     "The paper gives no measure, so ours is how far the credit to x1 and x2 ranges when x3 alone "
@@ -47,10 +49,15 @@ def toy_run(dataset: str, scale: str) -> Run:
     return run.set(samples=20 if scale == "smoke" else 500)
 
 
-def networks(job: Job) -> Iterator[Job]:
+def how_many(scale: str) -> dict[str, int]:
+    """A survey's options."""
+    return {"count": MORE_NETWORKS[scale]} if scale in MORE_NETWORKS else {}
+
+
+def networks(job: Job, count: int = NETWORKS) -> Iterator[Job]:
     """The job, and then the same with other seeds for its data and its training."""
     config = job.config
-    for seed in range(config.seed, config.seed + (2 if config.scale == "smoke" else NETWORKS)):
+    for seed in range(config.seed, config.seed + (2 if config.scale == "smoke" else count)):
         training = config.dataset["training"] | {"seed": seed}
         dataset = config.dataset | {"seed": seed, "training": training}
         yield prepare(replace(config, seed=seed, dataset=dataset), {})
@@ -109,11 +116,11 @@ def _common_means(columns: Mapping[str, Tensor]) -> dict[str, float]:
     return dict(pd.DataFrame({k: v.numpy() for k, v in columns.items()}).dropna().mean())
 
 
-def noise_survey(*jobs: Job) -> dict[str, Any]:
+def noise_survey(*jobs: Job, count: int = NETWORKS) -> dict[str, Any]:
     shown: dict[str, Any] = {}
     rows: dict[str, list[Any]] = {"share": [], "distortion": [], "scaled": [], "empty": []}
     accuracy = []
-    for each in networks(jobs[0]):
+    for each in networks(jobs[0], count):
         points, found = _explained(each, [job.method for job in jobs])
         shares = {name: noise_share(maps[0]) for name, maps in found.items()}
         rows["share"].append(_common_means(shares))
@@ -132,7 +139,7 @@ def noise_survey(*jobs: Job) -> dict[str, Any]:
 
 def surveyed(dataset: str, scale: str) -> Measure:
     runs = [toy_run(dataset, scale).using(name, **options) for name, options in METHODS.values()]
-    return Measure(noise_survey, runs)
+    return Measure(noise_survey, runs, options=how_many(scale))
 
 
 def about_networks(accuracy: list[float]) -> str:
@@ -183,28 +190,37 @@ def draw(results: Results, dataset: str) -> Plot:
     return Plot(figure, caption, summary(**{key: values[key] for key in (*labels_of, "scaled")}))
 
 
-def _with_empties(finding: Finding, values: Mapping[str, Any]) -> Finding:
-    empty = values["empty"]["DCAPM"]
-    note = f" DCAPM's map is empty at {empty.mean():.0%} of the points"
+def with_empties(
+    decide: Callable[[pd.DataFrame], Finding], table: pd.DataFrame, empty: pd.Series
+) -> Finding:
+    """`table` has each network's means, where lower is better, over its points that have a map."""
+    note = f"DCAPM's map is empty at {empty.mean():.0%} of the points"
     note += f" ({empty.min():.0%} to {empty.max():.0%} by network)."
-    return finding._replace(evidence=finding.evidence + note)
+    ours = (1 - empty) * table["DCAPM"].fillna(0) + empty * table.max(axis=None)
+    counted = decide(table.assign(DCAPM=ours)) if empty.any() else None
+    return decide(table).saying(after=note)._replace(counted=counted)
 
 
-def almost_zero(results: Results, dataset: str) -> Finding:
+def _judged(
+    decide: Callable[[pd.DataFrame], Finding], key: str, results: Results, dataset: str
+) -> Finding:
     values = results.measured(surveyed(dataset, results.scale))
-    shares = values["share"]["DCAPM"]
-    what = f"The share is below {ALMOST_ZERO:.0%} in {(shares < ALMOST_ZERO).sum()} networks. Mean"
-    return _with_empties(below(shares, ALMOST_ZERO, what), values)
+    return with_empties(decide, values[key], values["empty"]["DCAPM"])
 
 
-def less_noise(results: Results, dataset: str) -> Finding:
-    values = results.measured(surveyed(dataset, results.scale))
-    return _with_empties(ahead(values["share"], "DCAPM", RIVALS, "Share of x3"), values)
+def _share_is_small(table: pd.DataFrame) -> Finding:
+    small = f"It is below {ALMOST_ZERO:.0%} in {(table['DCAPM'] < ALMOST_ZERO).sum()} networks."
+    return below(table["DCAPM"], ALMOST_ZERO, "Share of x3").saying(after=small)
 
 
-def steadier(results: Results, dataset: str) -> Finding:
-    values = results.measured(surveyed(dataset, results.scale))
-    ours, scaled = (
-        ahead(values[key], "DCAPM", ["IG"], "Distortion") for key in ("distortion", "scaled")
-    )
-    return _with_empties(across_readings(ours, [("scaled maps", scaled)]), values)
+def _distorts_less(table: pd.DataFrame) -> Finding:
+    return ahead(table, "DCAPM", ["IG"], "Distortion")
+
+
+almost_zero = partial(_judged, _share_is_small, "share")
+less_noise = partial(_judged, lambda table: ahead(table, "DCAPM", RIVALS, "Share of x3"), "share")
+steadier = partial(_judged, _distorts_less, "distortion")
+
+
+def when_scaled(dataset: str) -> dict[str, Callable[[Results], Finding]]:
+    return {"scaled maps": partial(_judged, _distorts_less, "scaled", dataset=dataset)}
