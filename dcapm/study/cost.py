@@ -14,6 +14,7 @@ from dcapm.study.stored import Record, Stored
 
 FORWARD = 0.5  # of a pass, whose backward half does as much arithmetic
 MANY_STEPS = 8  # a map of fewer is no measure of a pass: most of its time goes elsewhere
+READING_POINTS = {"diffid_readings": 54, "non_sensitivity_readings": 30}
 
 
 class Costs:
@@ -44,10 +45,11 @@ class Costs:
         """Seconds for one sample, by metric."""
         found = {}
         for metric in run.spec.metrics:
-            found[metric.choice] = metric.explanations and metric.explanations * self.explaining(
-                run
-            )
-            if points := _points(metric.options):
+            # Readings share the plain metric's second map, and its passes.
+            plain = metric.choice.removesuffix("_readings")
+            again = metric.explanations * (plain == metric.choice or plain not in run.metrics)
+            found[metric.choice] = again and again * self.explaining(run)
+            if points := READING_POINTS.get(metric.choice) or _points(metric.options):
                 found[metric.choice] += points * FORWARD * self._pass(run)
         return found
 

@@ -23,7 +23,7 @@ from .rivals import ahead, draw_spread, summary
 from .samples import batch_of, items_of
 
 NETWORKS = 16
-MORE_NETWORKS = {"published": 64, "paper": 64}
+MORE_NETWORKS = {"published": 128, "paper": 128}
 SHIFTS = 5  # values of the noise feature at which each point is explained again
 METHODS = {
     "DCAPM": ("dcapm", {}),
