@@ -50,6 +50,25 @@ def test_quick_trains_the_head_once(run, flowers, results, tmp_path):
     assert "Training" in run(*command)
 
 
+def test_a_small_head_gets_a_rate_that_trains_it(run, flowers, tmp_path):
+    run(*flowers, "dataset.training.epochs=60")
+    record, tensors = training_record(tmp_path)
+    assert record["recipe"]["lr"] == float(f"{5 / tensors['fc.weight'].shape[1]:.1g}")
+    assert record["accuracy"] == 1
+
+
+@pytest.mark.parametrize("native", [True, False])
+def test_training_in_bfloat16_needs_the_hardware(run, flowers, tmp_path, monkeypatch, native):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
+    text = run(*flowers, "scale=published", "dataset.training.epochs=1", code=int(not native))
+    if native:
+        record, tensors = training_record(tmp_path)
+        assert record["recipe"]["precision"] == "mixed"
+        assert {t.dtype for t in tensors.values() if t.is_floating_point()} == {torch.float32}
+    else:
+        assert "Use dataset.training.precision=null" in text
+
+
 def test_paper_trains_the_whole_network(run, flowers, timm_folder, tmp_path):
     run(*flowers, "scale=paper", "dataset.training.lr=0.01", "dataset.training.epochs=15")
     record, tensors = training_record(tmp_path)

@@ -1,6 +1,7 @@
 """Means with their uncertainty, and paired tests."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -29,10 +30,15 @@ class Estimate(NamedTuple):
 
 def estimate(values: Iterable[float]) -> Estimate:
     """The mean of the values that are not NaN, with a seeded 95% percentile bootstrap interval."""
+    known = np.fromiter(values, float)
+    return _estimate(known[~np.isnan(known)].tobytes())
+
+
+@lru_cache(2048)  # a report gives most of them twice, in words and in a file
+def _estimate(values: bytes) -> Estimate:
     from scipy.stats import bootstrap
 
-    known = np.fromiter(values, float)
-    known = known[~np.isnan(known)]
+    known = np.frombuffer(values)
     if len(known) < 2:
         return Estimate(known[0] if len(known) else np.nan, np.nan, np.nan, len(known))
     found = bootstrap((known,), np.mean, n_resamples=2000, batch=100, method="percentile", rng=0)
@@ -82,6 +88,9 @@ class Lead(NamedTuple):
         return max(
             enough(len(self.differences), self.mean, error), FEWEST * len(self.differences) / self.n
         )
+
+    def __str__(self) -> str:
+        return f"{interval(estimate(self.differences))}, p={self.p:.2g}"
 
     def facts(self) -> dict[str, float]:
         """For a CSV file."""

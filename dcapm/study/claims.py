@@ -98,7 +98,7 @@ def ahead_of(table: pd.DataFrame, ours: str, what: str, higher: bool, share: flo
     tested = leads({name: (table[ours], share * table[name]) for name in others})
     part, groups = f"{share:.0%} of " * (share != 1), dict[str, list[str]]()
     for name, lead in tested.items():
-        shown = f" ({number(lead.mean, sign=True)}, {_count(lead.n, len(table))})"
+        shown = f" (difference {lead}, {_count(lead.n, len(table))})"
         groups.setdefault(_outcome(lead, higher), []).append(part + name + shown * bool(lead.n))
     said = "; ".join(f"{outcome} {', '.join(names)}" for outcome, names in groups.items())
     named = {f"{what}: {ours} less {part}{name}": lead for name, lead in tested.items()}
