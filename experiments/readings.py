@@ -196,10 +196,16 @@ def identified(results: Results) -> Finding:
     def fits(metric: str) -> Finding:
         order = ranked(results, metric, intervals=True)
         count, closest = (order["misfit"] <= FITS).sum(), order.iloc[0]
-        gist = f"{count} of {len(order)} fit"
-        evidence = (
-            f"{gist}. Closest: {_described(str(order.index[0]), metric)}, {_misfit(closest)}."
-        )
+        gist = f"{count} of {len(order)} fit, lowest misfit {closest['misfit']:.2f}"
+        evidence = f"{count} of {len(order)} fit. Closest: {_described(str(order.index[0]), metric)}, {_misfit(closest)}."
+        # Two things of ours could spoil the fit: our DGA, and our own fine-tuned networks.
+        each = blocks(results.under(), metric)
+        looser = {
+            "without DGA": [block.without("DGA") for block in each.values()],
+            "with a factor for each dataset": [b._replace(table=c.name) for c, b in each.items()],
+        }
+        for how, changed in looser.items():
+            evidence += f" Lowest {how}: {fit.ranked(changed, metric)['misfit'].min():.2f}."
         photos, known = min(source.n for source in results.sources), order.dropna()
         errors = (known["high"] - known["low"]) / 3.92
         needed = map(partial(enough, photos), known["misfit"] - FITS, errors)

@@ -216,7 +216,10 @@ def test_dcapm_plus_must_beat_the_outside_peers_too(tmp_path):
     found = verdicts(tmp_path, "dcapm_plus")
     assert found["beats_on_resnet"].verdict == found["beats_gradients"].verdict == "holds"
     assert found["beats_on_others"].verdict == "does not hold"
-    assert "worse than LeGrad (difference -1.00 [-1.00, -1.00], p=0.0004" in found["beats_on_others"].evidence
+    assert (
+        "worse than LeGrad (difference -1.00 [-1.00, -1.00], p=0.0004"
+        in found["beats_on_others"].evidence
+    )
 
 
 def test_the_squared_control_is_judged_without_its_signs(tmp_path):

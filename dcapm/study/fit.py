@@ -28,6 +28,10 @@ class Block(NamedTuple):
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             return np.where(np.isnan(values).mean(2) > 0.5, np.nan, np.nanmean(values, 2))
 
+    def without(self, method: str) -> "Block":
+        kept = self.printed.index != method
+        return self._replace(printed=self.printed[kept], values=self.values[:, kept])
+
 
 def readings(metric: str) -> dict[str, dict[str, Any]]:
     """Each one's choices by its column, ours first."""

@@ -31,8 +31,8 @@ METHOD = (
     "permutation tests of the mean, adjusted after Benjamini and Hochberg within one column of a "
     "table or one comparison of a claim. A score that is undefined for most samples decides "
     "nothing. The file differences.csv has every test behind a verdict.",
-    "A claim on the paper is judged under our reading, under each reading of its metric that fits "
-    "the printed baselines (or else the closest), and under each of DCAPM's open choices, one at a "
+    "A claim on the paper is judged under our reading, under each reading of its metric that may "
+    "fit the printed baselines, under the closest, and under DCAPM's open choices, one at a "
     "time. It holds, or does not, only if they all agree. It depends on our reading if it holds "
     "under one and does not under another. Otherwise it is unfinished while a reading or a part is "
     "not run.",

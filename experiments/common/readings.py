@@ -50,9 +50,10 @@ def ranked(results: Results, metric: str, intervals: bool = False) -> pd.DataFra
 
 @lru_cache(len(METRICS))
 def _fitting(stored: Stored, scale: str, metric: str) -> list[str]:
-    """If none fits, the closest is still tried."""
-    misfit = ranked(Results(stored, scale), metric)["misfit"].dropna()
-    return list(misfit.index[: max((misfit <= FITS).sum(), 1)])
+    """Those that fit, or may yet with more samples. The closest is always tried."""
+    order = ranked(Results(stored, scale), metric, intervals=True).dropna(subset="misfit")
+    tried = order[["misfit", "low"]].min(axis=1) <= FITS
+    return list(order.index[tried | (order["misfit"].rank(method="first") == 1)])
 
 
 def open_in(*metrics: str, choices: Choices | None = None) -> Readings:
