@@ -168,9 +168,7 @@ def _each(parts: Mapping[str, Callable[[], Finding]]) -> Finding:
     return all_of({name: attempt(part) for name, part in parts.items()})
 
 
-@claim(
-    "", "On ResNet18, DCAPM+ beats every peer by patch DiffID and by ROAD.", BEATS, headline=True
-)
+@claim("", "On ResNet18, DCAPM+ beats every peer by patch DiffID and by ROAD.", BEATS)
 def beats_on_resnet(results: Results) -> Finding:
     return _wins(results, on_resnet(results.scale), *REMOVAL)
 

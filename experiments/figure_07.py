@@ -28,7 +28,7 @@ def almost_zero(results: Results) -> Finding:
     "On TwoMoons, DCAPM credits noise less than IG and Input x Gradient do.",
     toy.BY_NETWORK,
     open_in(),
-    headline=True,
+    headline=10,
 )
 def less_noise(results: Results) -> Finding:
     return toy.less_noise(results, "twomoons")

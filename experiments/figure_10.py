@@ -25,7 +25,7 @@ def layout(results: Results) -> Plot:
     "On ImageNet, DCAPM's maps have a lower entropy than every baseline's.",
     BEATS,
     open_in(),
-    headline=True,
+    headline=7,
 )
 def sparsest(results: Results) -> Finding:
     return dcapm_wins(results.paired(sides(results.scale)), "entropy")

@@ -72,7 +72,7 @@ def _wins(results: Results, column: str) -> Finding:
     "Known dummies rank lower in DCAPM's maps than in the baselines'.",
     BEATS,
     open_in(),
-    headline=True,
+    headline=9,
 )
 def ignores_dummies(results: Results) -> Finding:
     return _wins(results, "filler_auc")

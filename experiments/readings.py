@@ -190,14 +190,15 @@ def standing(results: Results) -> Plot:
     "For each metric, some reading gives the paper's values for the baselines.",
     f"{MISFIT} Holds if one reading of each metric fits, and does not if for one metric every "
     "reading's 95% interval lies above that.",
-    headline=True,
+    headline=1,
 )
 def identified(results: Results) -> Finding:
     def fits(metric: str) -> Finding:
         order = ranked(results, metric, intervals=True)
         count, closest = (order["misfit"] <= FITS).sum(), order.iloc[0]
         gist = f"{count} of {len(order)} fit, lowest misfit {closest['misfit']:.2f}"
-        evidence = f"{count} of {len(order)} fit. Closest: {_described(str(order.index[0]), metric)}, {_misfit(closest)}."
+        described = _described(str(order.index[0]), metric)
+        evidence = f"{count} of {len(order)} fit. Closest: {described}, {_misfit(closest)}."
         # Two things of ours could spoil the fit: our DGA, and our own fine-tuned networks.
         each = blocks(results.under(), metric)
         looser = {

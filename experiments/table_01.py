@@ -81,7 +81,7 @@ def consistency(results: Results) -> Finding:
     "On ImageNet too, its DiffID is competitive with FullGrad and DGA.",
     HALF,
     open_in("diffid"),
-    headline=True,
+    headline=3,
 )
 def competitive(results: Results) -> Finding:
     return _wins(results, "diffid", ("dcapm", "fullgrad", "dga"), at_least_half)

@@ -64,7 +64,7 @@ def layout(results: Results) -> Table:
     "On ConvNeXt, DCAPM has a higher DiffID than IG and DGA.",
     BEATS,
     open_in("diffid"),
-    headline=True,
+    headline=2,
 )
 def faithful(results: Results) -> Finding:
     return dcapm_wins(results.paired(sides(results.scale)), "diffid")

@@ -37,7 +37,7 @@ def _on_both(results: Results, column: str, test: Test = dcapm_wins) -> Finding:
     "On Flowers and Oxford-Pet, DCAPM has the best Non-Sensitivity.",
     BEATS,
     open_in("non_sensitivity"),
-    headline=True,
+    headline=5,
 )
 def non_sensitivity(results: Results) -> Finding:
     return _on_both(results, "non_sensitivity")
@@ -48,7 +48,7 @@ def non_sensitivity(results: Results) -> Finding:
     "On Flowers and Oxford-Pet, DCAPM has the best Dummy Consistency.",
     BEATS,
     open_in("dummy_consistency"),
-    headline=True,
+    headline=6,
 )
 def consistency(results: Results) -> Finding:
     return _on_both(results, "dummy_consistency")
@@ -64,7 +64,7 @@ def faithful(results: Results) -> Finding:
     "On Flowers and Oxford-Pet, its DiffID is competitive with FullGrad and DGA.",
     HALF,
     open_in("diffid"),
-    headline=True,
+    headline=4,
 )
 def competitive(results: Results) -> Finding:
     return _on_both(results, "diffid", at_least_half)

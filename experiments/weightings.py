@@ -39,7 +39,7 @@ def layout(results: Results) -> Table:
     "A map sums, approximately, to the fall in score along its path.",
     "Holds if the mean relative gap is significantly below 0.2, and does not if above.",
     open_in(),
-    headline=True,
+    headline=8,
 )
 def efficient(results: Results) -> Finding:
     paired = results.paired({"DCAPM": imagenet(results.scale, "completeness")})

@@ -9,6 +9,7 @@ import pytest
 from dcapm.cli.tables import PUBLISHED, opened, paper
 from dcapm.report.formats import as_data
 from dcapm.report.parts import Table
+from dcapm.study.publish import beyond
 from dcapm.study.report import build
 from tests.conftest import ROOT
 
@@ -21,7 +22,9 @@ def findings(report):
     made = {entry.name: entry.content for entry in report.entries if entry.content}
     data = {name: as_data(c) if isinstance(c, Table) else c.data for name, c in made.items()}
     return {
-        "verdicts": {claim.text: [claim.verdict, claim.evidence] for claim in report.claims},
+        "verdicts": {
+            claim.text: [claim.verdict, claim.remark, claim.evidence] for claim in report.claims
+        },
         "numbers": {
             name: frame.to_csv(index=False, float_format="%.7g").splitlines()
             for name, frame in data.items()
@@ -31,7 +34,12 @@ def findings(report):
 
 
 def published():
-    return findings(build(opened(PUBLISHED), paper(), "published"))
+    stored = opened(PUBLISHED)
+    report = build(stored, paper(), "published")
+    found = findings(report)
+    for kind, rest in findings(beyond(report, build(stored, paper(), "quick"))).items():
+        found[kind] |= {f"stand-in: {name}": each for name, each in rest.items()}
+    return found
 
 
 def assert_same_numbers(found, pinned):

@@ -40,7 +40,7 @@ def test_a_verdict_waits_for_every_reading_and_follows_them_all(entropies):
     assert entropies(SPREAD, []).verdict == "not run"
     found = entropies(SPREAD, [{}, *CHOICES[1:]])
     assert found.verdict == "unfinished"
-    assert found.remark == "under our reading: holds; 1 of 5 other readings not run"
+    assert found.remark == "under our reading: holds; 1 of 5 other readings not fully run"
     assert "ResNet18 stands in for VGG16" in found.caveats
     assert entropies(SPREAD, CHOICES[:1]).verdict == "holds"
     assert entropies(SPREAD[::-1] * 2, CHOICES[-1:]).verdict == "inconclusive"
@@ -143,7 +143,7 @@ def test_a_reading_that_fits_can_turn_a_verdict_and_a_missing_part_cannot_rescue
         assert found.verdict in ("depends on our reading", "not run")
     found = verdicts(tmp_path, "table_05")["faithful"]
     assert f"holds (closest, {TRUE} [n={N}])" in found.evidence
-    assert "Read closest to the paper: DCAPM 0.576, DGA 0.474" in found.gist
+    assert "Read closest to the paper: holds; DCAPM 0.576, DGA 0.474" in found.gist
 
 
 def test_the_published_scale_asks_for_each_reading_and_its_samples():

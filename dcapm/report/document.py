@@ -108,8 +108,8 @@ class Judged(NamedTuple):
     setting: str
     entries: list[str]  # the names of the tables and figures beside it
     remark: str = ""  # what the verdict does not say by itself
-    gist: str = ""  # the evidence in a few words, if the report opens with this claim
-    headline: bool = False
+    gist: str = ""  # the evidence in a few words
+    headline: int = 0  # its place among the findings, if it has one
 
     @property
     def small_print(self) -> str:
@@ -165,8 +165,6 @@ def markdown(document: Document, pictures: str = "") -> str:
 def findings_markdown(findings: Sequence[Judged]) -> str:
     text = formats.markdown_text
     return "\n".join(
-        f"{place}. {text(c.text)} **{c.verdict.capitalize()}**"
-        + f" ({text(c.remark)})" * bool(c.remark)
-        + f". {text(c.gist)}".rstrip()
+        f"{place}. {text(c.text)} **{c.verdict.capitalize()}.** {text(c.gist)}".rstrip()
         for place, c in enumerate(findings, 1)
     )

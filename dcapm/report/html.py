@@ -76,7 +76,7 @@ b[data-is^="depends"] { background: #f7f1a8 }
 <ol class="findings">
 {% for claim in findings %}
 <li><a href="#{{ claim.entries[0] }}">{{ claim.text }}</a> {{ verdict(claim) }}
-<small>{{ claim.gist }}{% if claim.remark %} ({{ claim.remark }}){% endif %}</small></li>
+<small>{{ claim.gist }}</small></li>
 {% endfor %}
 </ol>
 {% endif %}

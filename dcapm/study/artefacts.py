@@ -47,7 +47,7 @@ class Claim:
     function: Judge
     readings: Readings
     others: Mapping[str, Judge]  # other ways to judge it, by name
-    headline: bool  # whether the report opens with it
+    headline: int  # its place among the findings with which the report opens; 0 for none
 
 
 def output(name: str, title: str) -> Callable[[Layout], Output]:
@@ -60,7 +60,7 @@ def claim(
     rule: str,
     readings: Readings | None = None,
     others: Mapping[str, Judge] | None = None,
-    headline: bool = False,
+    headline: int = 0,
 ) -> Callable[[Judge], Claim]:
     return lambda f: Claim(section, text, rule, f, readings or Readings(), others or {}, headline)
 

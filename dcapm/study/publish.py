@@ -9,7 +9,7 @@ from typing import Any
 
 from dcapm.errors import DcapmError
 from dcapm.files import write
-from dcapm.report.document import Document, markdown
+from dcapm.report.document import Document, Entry, markdown
 from dcapm.report.formats import markdown_text
 from dcapm.report.parts import Plot
 from dcapm.scores import Row
@@ -24,8 +24,7 @@ from dcapm.study.stored import Stored
 
 MOST_BYTES = 8_000_000  # with the figures in docs/, under 10 MB
 DIGITS = 7
-STAND_INS = "stand-ins.md"
-BESIDE = "These are what [the results](results.md) lack on the paper's own networks."
+RESULTS, STAND_INS = "results", "stand-ins"
 GENERATED = (
     "Generated from the published rows by `make publish`; do not edit. "
     "[Tables and figures](tables.md) says how to compute your own."
@@ -53,7 +52,7 @@ def publish(own: Stored, published: Stored, chosen: Sequence[Artefact]) -> int:
     reports = [build(published, chosen, scale) for scale in scales]
     if errors := [error for report in reports for error in report.errors]:
         raise DcapmError(f"Only a report without errors can be published: {errors[0]}")
-    rows, target = _current(published, wanted), published.folder
+    rows, target, stamp = _current(published, wanted), published.folder, edition()
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as work:
         new = Store(Path(work, "new"))
         write_table(new.folder / "rows/rows.parquet", as_table(rows.values()), level=15)
@@ -64,7 +63,7 @@ def publish(own: Stored, published: Stored, chosen: Sequence[Artefact]) -> int:
             if not measure.private and (found := read_measured(new, path)):
                 name = f"{measure.stem}-{path.stem.rpartition('-')[2]}.json"
                 save_measured(new, new.folder / "measured" / name, found)
-        write(new.folder / EDITION, f"{edition()}\n".encode())
+        write(new.folder / EDITION, f"{stamp}\n".encode())
         size = sum(path.stat().st_size for path in new.folder.glob("*/*"))
         if size > MOST_BYTES:
             raise DcapmError(f"That would be {size:,} bytes, and the limit is {MOST_BYTES:,}.")
@@ -104,34 +103,50 @@ def _public(record: dict[str, Any]) -> dict[str, Any]:
     return kept | {"config": config, "model": record["model"] | {"training": training}}
 
 
-def write_docs(report: Report, stand_ins: Report, cover: Document, docs: Path) -> None:
-    """`stand_ins` has the quick scale. What only that has gets a page of its own."""
-    shutil.rmtree(docs / "results", ignore_errors=True)
-    (docs / STAND_INS).unlink(missing_ok=True)
-    made = {entry.name for entry in report.entries if entry.content}
+def beyond(report: Report, stand_ins: Report) -> Report:
+    """What the report on stand-in networks has, and the other has not, or has in part."""
+    sizes = {entry.name: _size(entry) for entry in report.entries}
     judged = {claim.text for claim in report.claims if claim.verdict != Verdict.NOT_RUN}
-    rest = replace(
+    claims = [claim for claim in stand_ins.claims if claim.verdict != Verdict.NOT_RUN]
+    return replace(
         stand_ins,
-        entries=[e for e in stand_ins.entries if e.content and e.name not in made],
-        claims=[
-            c for c in stand_ins.claims if c.verdict != Verdict.NOT_RUN and c.text not in judged
-        ],
+        entries=[entry for entry in stand_ins.entries if _size(entry) > sizes[entry.name]],
+        claims=[claim for claim in claims if claim.text not in judged],
     )
-    tail = _absent([entry.heading for entry in report.entries if not entry.content])
+
+
+def _size(entry: Entry) -> int:
+    """How many means it gives."""
+    if not entry.content:
+        return -1
+    data = entry.content.data
+    return 0 if data is None or "row" not in data else len(data)
+
+
+def write_docs(report: Report, stand_ins: Report, cover: Document, docs: Path) -> None:
+    """What only the `stand_ins` have gets a page of its own."""
+    for name in (RESULTS, STAND_INS):
+        shutil.rmtree(docs / name, ignore_errors=True)
+        (docs / f"{name}.md").unlink(missing_ok=True)
+    rest, lead = beyond(report, stand_ins), ""
     if rest.entries or rest.claims:
         other = rest.document(Document("Results on stand-in networks", origin=cover.origin))
-        _write_page(replace(other, findings=(), method=()), docs / STAND_INS, [BESIDE])
-        tail += [f"[Some have been run on smaller networks]({STAND_INS})."]
-    _write_page(report.document(cover), docs / "results.md", tail)
+        beside = f"These are what [the results]({RESULTS}.md) lack on the paper's own networks."
+        _write_page(replace(other, findings=(), method=()), docs / STAND_INS, beside, [])
+        lead = f"Most of what is not run here has been run [on smaller networks]({STAND_INS}.md)."
+    tail = _absent([entry.heading for entry in report.entries if not entry.content])
+    _write_page(report.document(cover), docs / RESULTS, lead, tail)
 
 
-def _write_page(document: Document, path: Path, tail: list[str]) -> None:
+def _write_page(document: Document, folder: Path, lead: str, tail: list[str]) -> None:
+    """Beside the `folder` of its pictures."""
     made = [entry for entry in document.entries if entry.content]
     for entry in (*made, *filter(None, [document.figure])):
         if isinstance(entry.content, Plot):
-            write(path.with_name("results") / f"{entry.name}.png", entry.png)
-    text = markdown(replace(document, entries=made), "results/")
-    write(path, "\n\n".join([text.rstrip(), *tail, GENERATED + "\n"]).encode())
+            write(folder / f"{entry.name}.png", entry.png)
+    title, rest = markdown(replace(document, entries=made), f"{folder.name}/").split("\n\n", 1)
+    blocks = [title, f"{GENERATED} {lead}".strip(), rest.rstrip(), *tail]
+    write(folder.with_suffix(".md"), ("\n\n".join(blocks) + "\n").encode())
 
 
 def _absent(titles: Sequence[str]) -> list[str]:

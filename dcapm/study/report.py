@@ -129,14 +129,13 @@ class Report:
 
     def document(self, cover: Document, only: Sequence[str] = ()) -> Document:
         """`cover` has the title, the references and the edition as its `origin`."""
-        groups = self.groups
         opening = next((e for e in self.entries if e.name == OPENING and e.content), None)
         return replace(
             cover,
             origin=f"{self.note(only)} {cover.origin}",
-            findings=[claim for claims in groups.values() for claim in claims if claim.headline],
+            findings=sorted((c for c in self.claims if c.headline), key=lambda c: c.headline),
             figure=opening,
-            groups=groups,
+            groups=self.groups,
             entries=[entry for entry in self.entries if entry is not opening],
             method=METHOD,
         )

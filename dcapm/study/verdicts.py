@@ -65,13 +65,15 @@ def decide(found: Mapping[str, Finding]) -> Decision:
     else:
         verdict = ours.verdict if len(verdicts) == 1 else Verdict.INCONCLUSIVE
     remarks = remarks if verdict != ours.verdict else []
+    gists = ["; ".join(remarks), *_gists(run)]
+    gist = " ".join(f"{each[0].upper()}{each[1:]}." for each in gists if each)
     for other in (Verdict.HOLDS, Verdict.FAILS, Verdict.INCONCLUSIVE):
         if other != ours.verdict and (count := sum(f.verdict == other for f in run.values())):
             remarks.append(f"under {count} of {len(found) - 1} others: {other}")
     if ours.lacking:
         remarks.append(f"not run: {', '.join(dict.fromkeys(ours.lacking))}")
     if partly:
-        remarks.append(f"{len(partly)} of {len(found) - 1} other readings not run")
+        remarks.append(f"{len(partly)} of {len(found) - 1} other readings not fully run")
     if verdict == Verdict.INCONCLUSIVE:
         remarks.append(_samples(list(run.values())))
     elif ours.verdict == Verdict.INCONCLUSIVE and verdict != Verdict.READING:
@@ -81,7 +83,7 @@ def decide(found: Mapping[str, Finding]) -> Decision:
         evidence.append(f"With empty maps as failures: {counted.verdict}. {counted.evidence}")
     if others := _others(found, partly):
         evidence.append(f"Other readings: {others}.")
-    return Decision(verdict, "; ".join(remarks), _gist(run), " ".join(evidence), _tests(run))
+    return Decision(verdict, "; ".join(remarks), gist, " ".join(evidence), _tests(run))
 
 
 def _samples(found: list[Finding]) -> str:
@@ -108,10 +110,9 @@ def _others(found: Mapping[str, Finding], partly: list[str]) -> str:
     return "; ".join(f"{verdict} ({names})" for verdict, names in lists.items())
 
 
-def _gist(run: Mapping[str, Finding]) -> str:
-    closest = [f.gist for name, f in run.items() if name.startswith(CLOSEST) and f.gist]
-    gists = [run[OURS].gist, *(f"Read closest to the paper: {gist}" for gist in closest[:1])]
-    return " ".join(f"{gist}." for gist in gists if gist)
+def _gists(run: Mapping[str, Finding]) -> list[str]:
+    closest = (found for name, found in run.items() if name.startswith(CLOSEST) and found.gist)
+    return [run[OURS].gist, *(f"Read closest to the paper: {f.verdict}; {f.gist}" for f in closest)]
 
 
 def _tests(run: Mapping[str, Finding]) -> list[tuple[dict[str, Any], Lead]]:
