@@ -7,6 +7,7 @@ An artefact's file may define:
     sides(scale) -> dict[str, Run]          without `runs`, its values are the runs
     measures(scale) -> Iterable[Measure]    numbers that rows do not hold, taken after the runs
     SAMPLES = 50                            at scale=published, if more than 24
+    ONLY_SHOWN = ("random",)                methods that are not run under other readings
 
     @output("table_12", "A title")          a function of `Results` that returns a `Table` or a
     def layout(results): ...                `Plot`; the name is that of its files

@@ -122,7 +122,8 @@ def layout(results: Results) -> Plot:
     f"{PROXY} It takes a network that errs more on conflicting photos (Fisher's exact test) and "
     f"{FEWEST} maps in each case. Then it holds if right answers on conflicting photos have a "
     "significantly lower share there than both other cases (Mann-Whitney tests, adjusted), and "
-    "does not if it is significantly higher than in either.",
+    "does not if it is significantly higher than in either. No share is the worst, so empty maps "
+    "are only left out; if most are empty, that decides nothing.",
     open_in(),
 )
 def reveals(results: Results) -> Finding:
@@ -137,7 +138,7 @@ def reveals(results: Results) -> Finding:
         f"{'a' if biased else 'no'} bias. Share near the edges: {means(shares)}. Empty maps: "
         f"{values['empty']}."
     )
-    if not biased or shares.count().min() < FEWEST:
+    if not biased or shares.count().min() < FEWEST or values["empty"] > shares.count().sum():
         return judge(False, False, evidence)
     ours = shares[CASES[False, True]].dropna()
     others = [column.dropna() for name, column in shares.items() if name != ours.name]

@@ -144,7 +144,8 @@ def reveals(results: Results) -> Finding:
         for name in ("retriever", "share")
     )
     evidence = f"{QUANTITIES['ball']}: {means(values['ball'])}. {cue.evidence} {seen.evidence}"
+    tests = cue.tests + seen.tests
     if cue.verdict == Verdict.HOLDS:
-        return seen._replace(evidence=evidence)
+        return seen._replace(evidence=evidence, tests=tests)
     to_hold, to_fail = (max(cue.to_hold, count) for count in (seen.to_hold, seen.to_fail))
-    return judge(False, False, evidence, to_hold=to_hold, to_fail=to_fail)
+    return judge(False, False, evidence, to_hold=to_hold, to_fail=to_fail, tests=tests)

@@ -60,13 +60,16 @@ def noisy(job: Job, items: list[Item]) -> Iterator[tuple[float, Batch]]:
     clean = batch_of(job, items)
     noise = torch.stack([clean.noise(row, "added") for row in range(len(clean))])
     for sigma in np.linspace(0, 1, LEVELS[job.config.scale]).tolist():
-        yield sigma, batch_of(job, clean.inputs + sigma * noise, clean.target)
+        yield (
+            sigma,
+            batch_of(job, clean.inputs + sigma * noise, clean.target).replace(label=clean.label),
+        )
 
 
 def noisy_scores(*jobs: Job) -> dict[str, Any]:
     rows = []
-    for side, job in zip(SIDES, jobs, strict=True):  # each has its own reference
-        for sigma, batch in noisy(job, items_of(job)):
+    for sigma, batch in noisy(jobs[0], items_of(jobs[0])):
+        for side, job in zip(SIDES, jobs, strict=True):
             found = scores_of(job, batch).filter(regex=f"^(status|({'|'.join(METRICS)})(:.*)?)$")
             rows.append(found.assign(photo=batch.index, sigma=sigma, side=side))
     return {"rows": pd.concat(rows)}

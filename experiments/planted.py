@@ -24,6 +24,7 @@ from .common.protocol import ADDED, CONTROLS, METHODS, by_method
 from .common.readings import on_each, open_in
 
 METRICS = ("filler_auc", "filler_shift")
+ONLY_SHOWN = (*ADDED, *CONTROLS)
 PICTURES_ONLY = ("fullgrad", "dga", "agi", "gradcam", "centre")
 
 

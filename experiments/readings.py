@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 
 from dcapm.report.statistics import Estimate, enough, estimate, interval, number
 from dcapm.study import fit
+from dcapm.study.claims import FEWEST
 from dcapm.study.tables import QUANTITIES
 
 from . import (
@@ -210,7 +211,7 @@ def identified(results: Results) -> Finding:
         photos, known = min(source.n for source in results.sources), order.dropna()
         errors = (known["high"] - known["low"]) / 3.92
         needed = map(partial(enough, photos), known["misfit"] - FITS, errors)
-        fails = not count and order["low"].min() > FITS
+        fails = not count and photos >= FEWEST and order["low"].min() > FITS
         return judge(count > 0, fails, evidence, gist=gist, to_fail=max(needed, default=math.inf))
 
     return all_of({title_of(metric): attempt(fits, metric) for metric in METRICS})

@@ -21,6 +21,7 @@ from .common.protocol import ADDED, CONTROLS, METHODS, METRICS, by_method
 from .common.readings import HALF, Test, at_least_half, dcapm_wins, on_each, open_in
 
 SAMPLES = 50
+ONLY_SHOWN = (*ADDED, *CONTROLS)
 
 
 def networks(scale: str) -> dict[str, Run]:

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy.stats import bootstrap, rankdata
 
-from dcapm.report.statistics import Estimate, enough, interval
+from dcapm.report.statistics import Estimate, enough, failures_last, interval
 from dcapm.study.claims import FEWEST
-from dcapm.study.tables import lost
+from dcapm.study.results import failures
+from dcapm.study.tables import QUANTITIES, lost
 
 from . import Cell, Finding, Missing, Results, Run, Table, claim, judge, output, scores
 from .common.protocol import METHODS, METRICS, by_method, imagenet
@@ -52,11 +53,16 @@ def correlation(first: pd.DataFrame, second: pd.DataFrame, ranked: bool) -> Esti
     return Estimate(value, low, high, n)
 
 
-def _correlations(results: Results) -> tuple[dict[tuple[str, str], Estimate], dict[str, int]]:
+def _correlations(
+    results: Results, counted: bool = False
+) -> tuple[dict[tuple[str, str], Estimate], dict[str, int]]:
     paired = results.paired(sides(results.scale))
     tables = {column: scores(paired, column) for column in ("dummy_consistency", *COLUMNS)}
     if any(len(table.columns) < len(paired) for table in tables.values()):
         raise Missing("Not every method has been scored by all five metrics")
+    for column, table in tables.items() if counted else ():
+        higher = bool(QUANTITIES[column].higher)
+        tables[column] = failures_last(table, failures(paired, table), higher)
     found = {
         (kind, column): correlation(
             -tables["dummy_consistency"], sign * tables[column], kind == "Spearman"
@@ -97,11 +103,18 @@ def layout(results: Results) -> Table:
     open_in(*METRICS),
 )
 def low_and_positive(results: Results) -> Finding:
-    found, _ = _correlations(results)
+    found, gone = _correlations(results)
+    photos = min(source.n for source in results.sources)
+    counted = _in_range(_correlations(results, True)[0], photos) if any(gone.values()) else None
+    return _in_range(found, photos)._replace(counted=counted)
+
+
+def _in_range(found: dict[tuple[str, str], Estimate], photos: int) -> Finding:
+    if any(2 * each.n < photos * len(METHODS) for each in found.values()):
+        return judge(False, False, "A score is undefined for most maps.")
     inside = all(each.low > 0 and each.high < LOW for each in found.values())
     outside = any(each.high < 0 or each.low > LOW for each in found.values())
     listed = (f"{kind} with {COLUMNS[c][0]} {interval(each)}" for (kind, c), each in found.items())
-    photos = min(source.n for source in results.sources)
     # Each interval must clear the nearer end of the range, from the side that it is on.
     needed: dict[bool, list[float]] = {True: [], False: []}
     for each in found.values():

@@ -170,6 +170,7 @@ def test_noise_has_its_strength_and_leaves_the_target_alone(job, small):
     for sigma, batch in levels.items():
         assert (batch.inputs - levels[0].inputs).std() == pytest.approx(sigma, abs=0.05)
         assert torch.equal(batch.target, levels[0].target)
+        assert torch.equal(batch.label, batch_of(dcapm_job, items_of(dcapm_job)).label)
 
 
 def test_the_squared_control_has_no_signs(job, small):

@@ -58,15 +58,12 @@ def test_a_small_head_gets_a_rate_that_trains_it(run, flowers, tmp_path):
 
 
 @pytest.mark.parametrize("native", [True, False])
-def test_training_in_bfloat16_needs_the_hardware(run, flowers, tmp_path, monkeypatch, native):
+def test_training_uses_bfloat16_where_it_is_native(run, flowers, tmp_path, monkeypatch, native):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
-    text = run(*flowers, "scale=published", "dataset.training.epochs=1", code=int(not native))
-    if native:
-        record, tensors = training_record(tmp_path)
-        assert record["recipe"]["precision"] == "mixed"
-        assert {t.dtype for t in tensors.values() if t.is_floating_point()} == {torch.float32}
-    else:
-        assert "Use dataset.training.precision=null" in text
+    run(*flowers, "scale=published", "dataset.training.epochs=1")
+    record, tensors = training_record(tmp_path)
+    assert record["recipe"].get("precision") == ("mixed" if native else None)
+    assert {t.dtype for t in tensors.values() if t.is_floating_point()} == {torch.float32}
 
 
 def test_paper_trains_the_whole_network(run, flowers, timm_folder, tmp_path):

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from dcapm.experiments import Measure, Missing, Results, figure_10, table_10
+from dcapm.experiments import Measure, Missing, Results, below, figure_10, table_10
 from dcapm.experiments.common.comparisons import COMPARISONS, CONVNEXT, FLOWERS, PETS
 from dcapm.experiments.common.readings import PATHS, WEIGHTINGS, ranked
 
@@ -26,7 +26,8 @@ def entropies(tmp_path):
     runs = figure_10.sides("quick")
     ours = runs.pop("DCAPM")
     for baseline in runs.values():
-        store(tmp_path, baseline, SPREAD * 2)
+        for reference in ("paper", "zero"):
+            store(tmp_path, baseline.set(reference=reference), SPREAD * 2)
 
     def judged(values, choices=({}, *CHOICES)):
         for choice in choices:
@@ -68,6 +69,17 @@ def test_empty_maps_are_compared_both_ways(entropies, empty, verdict, remark):
     found = entropies([*[np.nan] * empty, *SPREAD[empty:] * 1.4])
     assert found.verdict == verdict and found.remark.startswith(remark)
     assert f"n={N - empty} of {N}" in found.evidence and "as failures" in found.evidence
+
+
+def test_empty_maps_count_under_every_reading(entropies):
+    entropies(SPREAD)
+    found = entropies([*[np.nan] * 14, *SPREAD[14:] * 1.4], CHOICES[:1])
+    assert found.verdict == "depends on empty maps" and "Algorithm 1" in found.remark
+
+
+def test_an_empty_map_does_not_pass_under_a_limit():
+    found = below([*SPREAD[:13] / 50, *[np.nan] * 11], 0.1, "Share")
+    assert (found.verdict, found.counted.verdict) == ("holds", "does not hold")
 
 
 def test_every_test_behind_a_verdict_or_bold_is_written_down(entropies, run, tmp_path):
@@ -113,7 +125,7 @@ def test_the_fit_finds_a_planted_reading_without_dcapm(tmp_path):
     closest, second = orders[0].iloc[0], orders[0].iloc[1]
     assert closest.name == TRUE and closest["misfit"] == pytest.approx(0, abs=1e-9)
     assert [closest["Table 5"], closest["Table 6"]] == pytest.approx([1, 1 / 7])
-    assert second["misfit"] == pytest.approx(1) and 0 < closest["high"] < 0.2  # a constant
+    assert second["misfit"] == pytest.approx(1) and closest["low"] == 0  # a constant
     (table,) = (
         e.content
         for e in build(Stored(tmp_path), paper(["readings"]), "quick").entries
@@ -154,8 +166,8 @@ def test_the_published_scale_asks_for_each_reading_and_its_samples():
     }
     both = (200, ("diffid", "diffid_readings"))
     assert [asked.pop((method, "paper")) for method in ("ig", "dga", "dcapm")] == [both] * 3
-    assert list(asked.values()) == [(24, ("diffid",))] * 5
-    assert {run["samples"] for run in table.runs("published", {"samples": 8})} == {8}
+    assert list(asked.values()) == [(24, ("diffid",))] * (4 + 3)  # the reference changes for all
+    assert {run["samples"] for run in table.runs("published", {"samples": 80})} == {80}
     assert len(table.runs("quick")) == 3
     assert len(paper(["figure_11"])[0].measures("published")) == 3 + len(PATHS)
 

@@ -40,10 +40,10 @@ def score(case: Case, *, fractions: list[Fraction]) -> dict[str, Column]:
 
     def read(fill: str, ranking: str, output: str, target: str) -> Column:
         found, few = answers(fill, ranking, target)
-        undefined = [few, ("there is no label", unlabelled & (target == "label"))]
+        undefined = [few, no_classes(case), ("there is no label", unlabelled & (target == "label"))]
         if output == "accuracy":
             right = found.predicted == cases[target].batch.target[:, None]
-            return column(gap(right.double()), *undefined, no_classes(case))
+            return column(gap(right.double()), *undefined)
         field, _, ratio = output.partition(" ")
         values = gap(getattr(found, field))
         if not ratio:

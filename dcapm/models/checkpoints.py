@@ -46,7 +46,7 @@ def fine_tuned(
         raise DcapmError(f"The dataset has no training samples to fine-tune on.{remedy}")
     with torch.random.fork_rng():
         torch.manual_seed(recipe.seed)
-        recipe = settled(recipe, model := build(dataset.classes))
+        recipe = settled(recipe, model := build(dataset.classes), device)
         contents = [digest(_origin(item), item.label) for item in items]
         made = (_base(model), recipe.describe(), contents, dataset.fingerprint)
         key = digest(REVISION, *made, *_layers(model, recipe))

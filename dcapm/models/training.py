@@ -20,7 +20,7 @@ from dcapm.inputs import Further, make_batch
 from dcapm.models import Model
 from dcapm.models.encoders import Encoded, stack
 from dcapm.models.snapshots import Snapshot, restore, training_state
-from dcapm.network.devices import require_bfloat16
+from dcapm.network.devices import has_bfloat16
 from dcapm.network.hooks import frozen, watching
 from dcapm.options import Count, NonNegative, Positive, Seed
 from dcapm.progress import progress
@@ -44,7 +44,7 @@ class Recipe:
     # On planted data: show each sample with two fillers, and penalise the logits' squared gap.
     agreement: Positive | None = None
     batches: Count | None = None  # an epoch has about so many at least: `batch_size` is cut to fit
-    precision: Literal["mixed"] | None = None  # passes in bfloat16, which take half the time
+    precision: Literal["mixed"] | None = None  # passes in bfloat16, where the device has it
 
     def describe(self) -> dict[str, Any]:
         optional = ("agreement", "batches", "precision")
@@ -96,8 +96,6 @@ def train(
         raise TrainingError(
             "dataset.training.agreement needs planted data and layers=all: set it to null."
         )
-    if recipe.precision:
-        require_bfloat16(device, "dataset.training.precision", "null")
     if recipe.batches:
         size = min(recipe.batch_size, math.ceil(len(items) / recipe.batches))
         recipe = replace(recipe, batch_size=size)
@@ -125,9 +123,14 @@ def train(
     return loss
 
 
-def settled(recipe: Recipe, model: Model) -> Recipe:
-    """With a number for `lr=auto`. A step of Adam moves a unit by the rate times all its inputs,
-    so the rate that suits VGG16's 25,088 features leaves ResNet18's 512 far from trained."""
+def settled(recipe: Recipe, model: Model, device: torch.device) -> Recipe:
+    """As it is carried out and recorded, with a number for `lr=auto`.
+
+    A step of Adam moves a unit by the rate times all its inputs, so the rate that suits VGG16's
+    25,088 features leaves ResNet18's 512 far from trained.
+    """
+    if recipe.precision and not has_bfloat16(device):
+        recipe = replace(recipe, precision=None)
     if recipe.lr != "auto":
         return recipe
     if recipe.layers == "all":

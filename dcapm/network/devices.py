@@ -41,15 +41,17 @@ def hardware(device: torch.device) -> str:
     return f"{platform.machine()} CPU ({features}), {torch.get_num_threads()} threads"
 
 
-def require_bfloat16(device: torch.device, setting: str = "precision", plain: str = "fp32") -> None:
+def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    if not native:
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def require_bfloat16(device: torch.device) -> None:
+    if not has_bfloat16(device):
         raise DcapmError(
-            f"{setting}=mixed needs native bfloat16, which this {device.type} lacks: emulated, it "
-            f"is far slower than float32. Use {setting}={plain}."
+            f"precision=mixed needs native bfloat16, which this {device.type} lacks: emulated, it "
+            "is far slower than float32. Use precision=fp32."
         )
 
 

@@ -33,7 +33,7 @@ class Output:
 class Readings:
     """What the paper leaves open about a claim. The claim is judged again under each."""
 
-    choices: Mapping[str, Settings] = field(default_factory=dict)  # of DCAPM's runs, by name
+    choices: Mapping[str, Settings] = field(default_factory=dict)  # by name: see `Run.varied`
     metrics: tuple[str, ...] = ()
     # A metric's columns that must be tried in place of its own, the likeliest first.
     fitting: Callable[[Results, str], list[str]] = lambda results, metric: []
@@ -79,29 +79,33 @@ class Artefact:
             runs = list(self.module.sides(scale).values()) if hasattr(self.module, "sides") else []
         usual, fewer = self._defaults(scale, settings)
         opened = {name for each in self._readings(scale) for name in each.metrics}
-        found = [
-            run.scored(*run.metrics, *(f"{m}_readings" for m in run.metrics if m in opened))
-            for run in runs
-        ]
-        # One choice at a time, so a run that departs from the defaults is left as it is.
-        plain = [run for run in runs if run["method"] == "dcapm" and not run.options]
-        varied = [run.varied(choice) for choice in self._choices(scale) for run in plain]
+        found, varied = [], []
+        for run in runs:
+            judged = run["method"] not in getattr(self.module, "ONLY_SHOWN", ())
+            if judged and not run.options:  # one choice at a time
+                varied += [v for c in self._choices(scale) if (v := run.varied(c)) != run]
+            more = (f"{name}_readings" for name in run.metrics if judged and name in opened)
+            found.append(run.scored(*run.metrics, *more))
         return [run.over(usual) for run in found] + [run.over(fewer) for run in varied]
 
     def measures(self, scale: str, settings: Settings | None = None) -> list[Measure]:
         found = list(self.module.measures(scale)) if hasattr(self.module, "measures") else []
         usual, fewer = self._defaults(scale, settings)
-        judged = [m for m in found if not (m.private or m.panel)]
-        varied = [v for m in judged for c in self._choices(scale) if (v := m.varied(c)) != m]
+        varied = [
+            measure.varied(choice)
+            for measure in found
+            for choice in self._choices(scale)
+            if not (measure.private or measure.panel)
+            and not (measure.timed and "method.weighting" in choice)  # it walks the same path
+        ]
         return [m.over(usual) for m in found] + [m.over(fewer) for m in varied]
 
     def _defaults(self, scale: str, settings: Settings | None) -> tuple[Settings, Settings]:
         """For its own runs, and for those under DCAPM's other choices."""
-        usual = dict(settings or {})
+        usual, fewer = dict(settings or {}), {"samples": READING_SAMPLES, **(settings or {})}
         if scale == "published" and hasattr(self.module, "SAMPLES"):
             usual.setdefault("samples", self.module.SAMPLES)
-        fewer = min(usual.get("samples", READING_SAMPLES), READING_SAMPLES)
-        return usual, usual | {"samples": fewer}
+        return usual, fewer
 
     def _readings(self, scale: str) -> list[Readings]:
         return [claim.readings for claim in self.claims if scale in THOROUGH]

@@ -81,7 +81,10 @@ def both_ways(
 
 
 def below(values: Iterable[float], limit: float, what: str) -> Finding:
-    """Whether the mean is significantly below `limit` (holds) or above it (does not)."""
+    """Whether the mean is significantly below `limit` (holds) or above it (does not).
+
+    The values are shares or gaps. NaN is an empty map, which as a failure counts as 1 or more.
+    """
 
     def decide(table: pd.DataFrame) -> Finding:
         tested = leads({f"{what} less {limit:g}": (table[0], limit)})
@@ -89,7 +92,9 @@ def below(values: Iterable[float], limit: float, what: str) -> Finding:
         gist = f"{what}: {interval(found)}, {_count(found.n, len(table))}"
         return _decided(tested, False, f"{gist}.")._replace(gist=gist)
 
-    return both_ways(decide, pd.DataFrame({0: list(values)}, dtype=float), False)
+    table = pd.DataFrame({0: list(values)}, dtype=float)
+    counted = decide(table.fillna(max(1, table[0].max()))) if table[0].hasnans else None
+    return decide(table)._replace(counted=counted)
 
 
 def ahead_of(table: pd.DataFrame, ours: str, what: str, higher: bool, share: float = 1) -> Finding:

@@ -87,5 +87,9 @@ def ranked(blocks: Sequence[Block], metric: str, intervals: bool = False) -> pd.
                 method="percentile",
                 rng=0,
             ).bootstrap_distribution
-            frame["low"], frame["high"] = np.nanpercentile(drawn, [2.5, 97.5], axis=1)
+            low, high = np.nanpercentile(drawn, [2.5, 97.5], axis=1)
+        # Noise alone raises a misfit, and resampling adds more, so the interval is the wider of the
+        # percentile one and its reflection.
+        frame["low"] = np.minimum(low, 2 * misfit - high).clip(0)
+        frame["high"] = np.maximum(high, 2 * misfit - low)
     return frame.sort_values("misfit", kind="stable")

@@ -57,8 +57,12 @@ class Run:
         return self.set({k: v for k, v in defaults.items() if k not in dict(self.settings)})
 
     def varied(self, choice: Mapping[str, Any]) -> "Run":
-        """Under a choice that the paper leaves open in DCAPM. Other methods stay as they are."""
-        return self.over(choice) if choice and self["method"] == "dcapm" else self
+        """Under a choice that the paper leaves open. Only DCAPM takes one of a method's options.
+
+        The metrics use the reference too, so that changes for every method alike.
+        """
+        ours = self["method"] == "dcapm"
+        return self.over({k: v for k, v in choice.items() if ours or not k.startswith("method.")})
 
     def changes(self, key: str) -> bool:
         """Whether it sets `key` to other than its default."""

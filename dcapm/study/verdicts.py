@@ -56,11 +56,14 @@ def decide(found: Mapping[str, Finding]) -> Decision:
     remarks = [f"under our reading: {ours.verdict}"]
     if counted.verdict != ours.verdict:
         remarks.append(f"with empty maps as failures: {counted.verdict}")
+    swayed = [k for k, f in run.items() if f.counted and f.counted.verdict != f.verdict]
+    if swayed and OURS not in swayed:
+        remarks.append(f"empty maps change the finding under: {swayed[0]}")
     if {Verdict.HOLDS, Verdict.FAILS} <= verdicts:
         verdict = Verdict.READING
     elif partly or ours.lacking:
         verdict = Verdict.UNFINISHED
-    elif counted.verdict != ours.verdict:
+    elif swayed:
         verdict = Verdict.EMPTY
     else:
         verdict = ours.verdict if len(verdicts) == 1 else Verdict.INCONCLUSIVE
