@@ -12,7 +12,7 @@ from dcapm.report.drawing import draw_picture
 from dcapm.run.job import Job
 
 from . import COLOURS, Finding, Measure, Plot, Results, below, claim, on, output
-from .common.panels import Panel, Values, figure_of, grid
+from .common.panels import DEMO, Panel, Values, figure_of, grid
 from .common.readings import PATHS, open_in
 from .common.samples import batch_of, class_names, items_of, of_class, photos, pictured, sized
 
@@ -91,9 +91,10 @@ def _draw_scores(part: SubFigure, values: Values) -> None:
 def layout(results: Results) -> Plot:
     path, private, _ = measures(results.scale)
     values = results.measured(path)
+    horn = "The photo shows a French horn, or is the first sample if the data has none."
     about = (
-        "DCAPM on a photo of a French horn (or on the first sample, if the data has none), for "
-        "the predicted class. A mask cell runs from 1 (yellow, kept) to 0 (dark, faded out)."
+        "DCAPM's path for the predicted class. A mask cell runs from 1 (yellow, kept) to 0 (dark, "
+        f"faded out). {horn if private.private else DEMO}"
     )
     scores = pd.DataFrame({"step": range(len(values["scores"])), "logit": values["scores"]})
     return figure_of(

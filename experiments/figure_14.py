@@ -27,7 +27,7 @@ from . import (
     output,
     title_of,
 )
-from .common.panels import Panel, Values, draw_heat, figure_of, grid
+from .common.panels import DEMO, Panel, Values, draw_heat, figure_of, grid
 from .common.readings import open_in
 from .common.rivals import means, summary
 from .common.samples import (
@@ -138,7 +138,8 @@ def _draw_scores(part: SubFigure, values: Values) -> None:
 @output("figure_14", "Robustness to noise")
 def layout(results: Results) -> Plot:
     maps, scores = measures(results.scale)
-    about_maps = f"Maps of a birdhouse (or the first sample, if the data has none). {MAP_CAPTION}"
+    birdhouse = "The photo shows a birdhouse, or is the first sample if the data has none."
+    about_maps = f"Maps as noise is added. {birdhouse if maps.private else DEMO} {MAP_CAPTION}"
     about_scores = (
         "Noise is added after normalisation, and the class is the one predicted without it. The "
         "paper scores one photo; the curves are means with 95% bootstrap intervals over those of "

@@ -1,11 +1,14 @@
 """Add a store's results to the published ones, and write docs/results.md from them."""
 
+import io
 import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+from PIL import Image
 
 from dcapm.errors import DcapmError
 from dcapm.files import write
@@ -143,7 +146,10 @@ def _write_page(document: Document, folder: Path, lead: str, tail: list[str]) ->
     made = [entry for entry in document.entries if entry.content]
     for entry in (*made, *filter(None, [document.figure])):
         if isinstance(entry.content, Plot):
-            write(folder / f"{entry.name}.png", entry.png)
+            # With a palette, a panel of maps takes a third of the space.
+            picture = Image.open(io.BytesIO(entry.png)).convert("RGB").quantize(256)
+            picture.save(file := io.BytesIO(), "PNG", optimize=True)
+            write(folder / f"{entry.name}.png", file.getvalue())
     title, rest = markdown(replace(document, entries=made), f"{folder.name}/").split("\n\n", 1)
     blocks = [title, f"{GENERATED} {lead}".strip(), rest.rstrip(), *tail]
     write(folder.with_suffix(".md"), ("\n\n".join(blocks) + "\n").encode())

@@ -13,7 +13,7 @@ from .. import Measure, Missing, Plot, Results
 
 WIDTH = 7.0  # inches: a page
 SPREAD = "Dots are samples, and black marks their mean with its 95% bootstrap interval."
-DEMO = "The photos are the demo's, which are free to share: docs/data.md credits them."
+DEMO = "Photos: the demo's cat (Stefan van der Walt) and coffee (Rachel Michetti), both CC0."
 Values = dict[str, Any]
 
 

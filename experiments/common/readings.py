@@ -40,7 +40,10 @@ def blocks(results: Results, metric: str, dcapm: bool = False) -> dict[Compariso
     for each in (each for each in COMPARISONS if metric in each.metrics):
         printed = {k: v for k, v in each.values(metric).items() if dcapm or k != "DCAPM"}
         runs = {k: each.sides(results.scale)[k].scored(f"{metric}_readings") for k in printed}
-        found[each] = fit.block(each.table, printed, results.paired(runs), metric)
+        own = results.under()
+        found[each] = fit.block(each.table, printed, own.paired(runs), metric)
+        # More samples may have the plain score than have its readings.
+        results.sources += [s._replace(n=found[each].values.shape[2]) for s in own.sources]
     return found
 
 
