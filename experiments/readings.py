@@ -188,7 +188,7 @@ def standing(results: Results) -> Plot:
 
 @claim(
     "",
-    "For each metric, some reading gives the paper's values for the baselines.",
+    "The paper's metrics can be identified: for each, some reading gives the printed baselines.",
     f"{MISFIT} Holds if one reading of each metric fits, and does not if for one metric every "
     "reading's 95% interval lies above that.",
     headline=1,

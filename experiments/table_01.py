@@ -79,7 +79,7 @@ def consistency(results: Results) -> Finding:
 
 @claim(
     "C.7",
-    "On ImageNet too, its DiffID is competitive with FullGrad and DGA.",
+    "On ImageNet too, DCAPM's DiffID is competitive with FullGrad and DGA.",
     HALF,
     open_in("diffid"),
     headline=3,

@@ -61,7 +61,7 @@ def faithful(results: Results) -> Finding:
 
 @claim(
     "C.7",
-    "On Flowers and Oxford-Pet, its DiffID is competitive with FullGrad and DGA.",
+    "On Flowers and Oxford-Pet, DCAPM's DiffID is competitive with FullGrad and DGA.",
     HALF,
     open_in("diffid"),
     headline=4,

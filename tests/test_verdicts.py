@@ -155,7 +155,7 @@ def test_a_reading_that_fits_can_turn_a_verdict_and_a_missing_part_cannot_rescue
         assert found.verdict in ("depends on our reading", "not run")
     found = verdicts(tmp_path, "table_05")["faithful"]
     assert f"holds (closest, {TRUE} [n={N}])" in found.evidence
-    assert "Read closest to the paper: holds; DCAPM 0.576, DGA 0.474" in found.gist
+    assert "closest reading of the metric: holds; DCAPM 0.576, DGA 0.474" in found.gist
 
 
 def test_the_published_scale_asks_for_each_reading_and_its_samples():

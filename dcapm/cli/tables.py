@@ -12,6 +12,7 @@ from dcapm.network.devices import choose_device, keep_freed_memory
 from dcapm.options import CONF, read_conf
 from dcapm.report.document import Document
 from dcapm.study.artefacts import Artefact, artefacts
+from dcapm.study.claims import Verdict
 from dcapm.study.cost import Costs
 from dcapm.study.edition import EDITION, edition, sources
 from dcapm.study.publish import publish, write_docs
@@ -120,10 +121,10 @@ def report(argv: list[str]) -> None:
     if arguments.publish:
         size = publish(opened(folder), opened(PUBLISHED), chosen)
     for source in [folder] * (not arguments.published and not arguments.publish) + [PUBLISHED]:
-        if scale := fullest_scale(stored := opened(source), chosen):
-            # Ours are shown on the paper's networks, though the stand-ins may have more rows.
-            if source == PUBLISHED and thorough_in(stored):
-                scale = "published"
+        stored = opened(source)
+        # Ours are shown on the paper's networks, though the stand-ins may have more rows.
+        ours = source == PUBLISHED and thorough_in(stored)
+        if scale := "published" if ours else fullest_scale(stored, chosen):
             break
     else:
         raise DcapmError(f"{folder} holds no results to show. `dcapm tables` computes them.")
@@ -149,7 +150,8 @@ def _finish(report: Report, folder: Path, only: list[str], failures: list[str]) 
         print(f"Not made, each with its reason in the report: {', '.join(absent)}.")
     if absent and not report.published and PUBLISHED.is_dir():
         print("`dcapm report --published` shows our results in place of yours.")
-    if absent and report.published and report.scale != "quick":
+    unrun = absent or any(claim.verdict == Verdict.NOT_RUN for claim in report.claims)
+    if unrun and report.published and report.scale != "quick":
         print("With scale=quick it shows our results on smaller networks, which are more complete.")
     if verdicts := Counter(claim.verdict for claim in report.claims):
         print(f"Verdicts: {'; '.join(f'{verdict} {n}' for verdict, n in verdicts.most_common())}.")

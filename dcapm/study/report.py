@@ -180,6 +180,8 @@ def thorough_in(stored: Stored) -> list[str]:
 
 def fullest_scale(stored: Stored, chosen: Sequence[Artefact]) -> str | None:
     """The scale of which most is stored; smoke only if there is nothing else."""
+    if not stored.records and not stored.measured:
+        return None
     scales = ("quick", *thorough_in(stored))
     counts = {scale: coverage(stored, chosen, scale) for scale in scales}
     if any(counts.values()):

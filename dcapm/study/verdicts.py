@@ -11,6 +11,7 @@ from dcapm.study.results import Missing, Results
 from dcapm.study.tables import EMPTY_MAPS
 
 OURS, CLOSEST = "ours", "closest, "
+NEAREST = "under the closest reading of the metric"
 MOST_NAMED = 6  # of the readings with one verdict. The file of differences has them all
 
 
@@ -115,7 +116,7 @@ def _others(found: Mapping[str, Finding], partly: list[str]) -> str:
 
 def _gists(run: Mapping[str, Finding]) -> list[str]:
     closest = (found for name, found in run.items() if name.startswith(CLOSEST) and found.gist)
-    return [run[OURS].gist, *(f"Read closest to the paper: {f.verdict}; {f.gist}" for f in closest)]
+    return [run[OURS].gist, *(f"{NEAREST}: {f.verdict}; {f.gist}" for f in closest)]
 
 
 def _tests(run: Mapping[str, Finding]) -> list[tuple[dict[str, Any], Lead]]:
