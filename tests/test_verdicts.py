@@ -43,6 +43,7 @@ def test_a_verdict_waits_for_every_reading_and_follows_them_all(entropies):
     assert found.verdict == "unfinished"
     assert found.remark == "under our reading: holds; 1 of 5 other readings not fully run"
     assert "ResNet18 stands in for VGG16" in found.caveats
+    assert entropies(SPREAD[:12], CHOICES[:1]).verdict == "unfinished"  # of 24 samples
     assert entropies(SPREAD, CHOICES[:1]).verdict == "holds"
     assert entropies(SPREAD[::-1] * 2, CHOICES[-1:]).verdict == "inconclusive"
     assert entropies(SPREAD * 3, CHOICES[-1:]).verdict == "depends on our reading"

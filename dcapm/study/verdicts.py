@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from dcapm.report.statistics import Lead
-from dcapm.study.artefacts import Claim
+from dcapm.study.artefacts import READING_SAMPLES, Claim
 from dcapm.study.claims import Finding, Verdict, attempt
 from dcapm.study.results import Missing, Results
 from dcapm.study.tables import EMPTY_MAPS
@@ -31,7 +31,9 @@ def findings(claim: Claim, results: Results) -> dict[str, Finding]:
     for name, function in claim.others.items():
         found[name] = attempt(function, results.under())
     for name, choice in claim.readings.choices.items():
-        found[name] = attempt(claim.function, results.under(choice=choice))
+        found[name] = each = attempt(claim.function, results.under(choice=choice))
+        if 0 < _fewest(each) < min(READING_SAMPLES, _fewest(found[OURS])):
+            found[name] = each._replace(lacking=(*each.lacking, "samples"))
     for metric in claim.readings.metrics:
         try:
             columns = claim.readings.fitting(results.under(), metric)
@@ -42,6 +44,11 @@ def findings(claim: Claim, results: Results) -> dict[str, Finding]:
             name = CLOSEST * (not place) + column
             found[name] = attempt(claim.function, results.under(columns={metric: column}))
     return found
+
+
+def _fewest(found: Finding) -> int:
+    """The samples of its smallest comparison."""
+    return min((len(lead.differences) for _, lead in found.tests), default=0)
 
 
 def decide(found: Mapping[str, Finding]) -> Decision:
@@ -104,7 +111,7 @@ def _others(found: Mapping[str, Finding], partly: list[str]) -> str:
     groups: dict[str, list[str]] = {}
     for name, each in list(found.items())[1:]:
         where = " where it is run" * (name in partly and each.verdict != Verdict.NOT_RUN)
-        fewest = min((len(lead.differences) for _, lead in each.tests), default=0)
+        fewest = _fewest(each)
         groups.setdefault(each.verdict + where, []).append(name + f" [n={fewest}]" * bool(fewest))
     lists = {
         verdict: "; ".join(names[:MOST_NAMED])
